@@ -1,0 +1,9 @@
+"""spoc's CUDA backend: the driver API and NVRTC, through cuda-python's bindings."""
+
+from spoc_cuda.compiler import create_compiler
+from spoc_cuda.context import create_context
+from spoc_cuda.discovery import list_devices
+from spoc_cuda.events import Event as EVENT
+from spoc_cuda.events import EventPair as EVENT_PAIR
+
+__all__ = ["EVENT", "EVENT_PAIR", "create_compiler", "create_context", "list_devices"]

@@ -1,0 +1,131 @@
+"""CUDA C++ to a cubin, with NVRTC. It needs no GPU."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from cuda import pathfinder
+from cuda.bindings import nvrtc
+
+from spoc.errors import CompileError, DeviceError, UnavailableError
+from spoc.protocol import Binary
+from spoc_cuda import signature
+from spoc_cuda.discovery import driver_version, list_devices
+
+_INSTALL = f'Run: {sys.executable} -m pip install --upgrade "cuda-toolkit[nvrtc,cudart,cccl]>=13,<14"'
+
+
+def _call(routine: Callable[..., Any], *args: Any) -> Any:
+    status, *results = routine(*args)
+    if status:
+        raise DeviceError(f"{routine.__name__} failed with {status.name}. `spoc doctor` checks the compiler.")
+    return results[-1] if results else None
+
+
+def _read(program: Any, size_of: Callable[..., Any], contents_of: Callable[..., Any]) -> bytes:
+    contents = bytearray(_call(size_of, program))
+    _call(contents_of, program, contents)
+    return bytes(contents)
+
+
+def _nvrtc_version() -> int:
+    try:
+        _, major, minor = nvrtc.nvrtcVersion()
+    except (RuntimeError, OSError) as error:
+        raise UnavailableError("CUDA's run-time compiler, NVRTC, is not installed.", _INSTALL) from error
+    return int(1000 * major + 10 * minor)
+
+
+@functools.cache
+def _header_folders() -> tuple[str, ...]:
+    folders = (pathfinder.find_nvidia_header_directory(library) for library in ("cudart", "cccl"))
+    return tuple(folder for folder in folders if folder)
+
+
+def _stamp(path: str | Path | None) -> str:
+    """Tells apart two patch releases, which report the same version."""
+    if path is None or not os.path.exists(path):
+        return "absent"
+    status = os.stat(path)
+    return f"{status.st_size}-{status.st_mtime_ns}"
+
+
+class Compiler:
+    """Compiles for one target, such as "sm_80", "sm_90a" or (to PTX) "compute_90"."""
+
+    def __init__(self, target: str) -> None:
+        version = _nvrtc_version()
+        self._to_ptx = target.startswith("compute_")
+        self._options = [
+            f"--gpu-architecture={target}",
+            "--std=c++17",
+            "--device-as-default-execution-space",
+            *(["--device-int128"] if sys.platform == "linux" else []),
+            *(f"--include-path={folder}" for folder in _header_folders()),
+        ]
+        library = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
+        stamps = [_stamp(path) for path in (library, *_header_folders())]
+        self.fingerprint = "\n".join([f"nvrtc {version}", *self._options, *stamps, signature.header()])
+
+    def compile(self, source: str, name: str) -> Binary:
+        program = _call(
+            nvrtc.nvrtcCreateProgram, (signature.header() + source).encode(), b"kernel", 0, [], []
+        )
+        try:
+            return self._build(program, name)
+        finally:
+            nvrtc.nvrtcDestroyProgram(program)
+
+    def _build(self, program: Any, name: str) -> Binary:
+        expressions = [f"&{name}".encode(), signature.expression(name).encode()]
+        for expression in expressions:
+            _call(nvrtc.nvrtcAddNameExpression, program, expression)
+        options = [option.encode() for option in self._options]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        log = _read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+        text = log.rstrip(b"\0").decode(errors="replace").strip()
+        if status:
+            raise _explain(text, name)
+        symbol, described = (_call(nvrtc.nvrtcGetLoweredName, program, e).decode() for e in expressions)
+        if self._to_ptx:
+            image = _read(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+        else:
+            image = _read(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        return Binary(image=image, symbol=symbol, parameters=signature.parse(described), log=text)
+
+
+def _explain(log: str, name: str) -> CompileError:
+    # Errors in our two name expressions follow the user's own, and say nothing about the user's lines.
+    own, _, about_name = log.partition("__nv_name_map(")
+    if about_name and "error" not in own:
+        return CompileError(f"The source has no kernel called {name!r}.")
+    if "could not open source file" in own and not _header_folders():
+        own += f"\nCUDA's headers are not installed. {_INSTALL}"
+    return CompileError(f"Kernel {name!r} did not compile:", own.strip())
+
+
+def choose_target(capability: int, supported: list[int], nvrtc_version: int, driver: int) -> str:
+    if capability in supported:
+        # The "a" targets add instructions such as wgmma, and run on exactly this architecture.
+        return f"sm_{capability}{'a' if capability >= 90 else ''}"
+    if capability < min(supported):
+        raise UnavailableError(
+            f"This GPU (sm_{capability}) is too old for CUDA {nvrtc_version // 1000}, "
+            f"which starts at sm_{min(supported)}.",
+            "Use the same GPU through OpenCL: --device opencl",
+        )
+    if nvrtc_version > driver:
+        raise UnavailableError(
+            f"NVRTC does not know this GPU (sm_{capability}), and the driver is too old for its PTX.",
+            "Update NVIDIA's driver (Ubuntu: sudo ubuntu-drivers install).",
+        )
+    return f"compute_{max(known for known in supported if known < capability)}"
+
+
+def create_compiler(index: int) -> Compiler:
+    capability = int(list_devices()[index].architecture.removeprefix("sm_"))
+    version = _nvrtc_version()
+    return Compiler(choose_target(capability, _call(nvrtc.nvrtcGetSupportedArchs), version, driver_version()))

@@ -1,0 +1,60 @@
+"""Calls into the driver, with its error codes turned into spoc's errors."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from spoc.errors import DeviceError, DeviceFaultError, LaunchError, OutOfMemoryError, SpocError
+from spoc.protocol import DeviceInfo
+
+# After any of these, every later call in the process fails.
+_FAULTS = {700, 702, 710, 714, 715, 716, 717, 718, 719}
+
+
+def error_for(status: Any, routine: str) -> SpocError:
+    description = cu.cuGetErrorString(status)[1] or b"unknown error"
+    message = f"{routine} failed with {status.name}: {description.decode()}."
+    if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        return OutOfMemoryError(f"{message} Free some buffers, or use a smaller size.")
+    if status == cu.CUresult.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES:
+        return LaunchError(f"{message} Use a smaller block.")
+    if int(status) in _FAULTS:
+        return DeviceFaultError(
+            f"{message} A kernel faulted, and only a new process can use the device again. "
+            "compute-sanitizer finds the line."
+        )
+    return DeviceError(f"{message} `spoc doctor` checks the driver.")
+
+
+def call(routine: Callable[..., Any], *args: Any) -> Any:
+    """The routine's last result, if it succeeded."""
+    results = routine(*args)
+    if results[0]:
+        raise error_for(results[0], routine.__name__)
+    return results[-1]
+
+
+class Driver:
+    """Makes calls in one device's primary context, which PyTorch and CuPy share."""
+
+    def __init__(self, info: DeviceInfo, index: int) -> None:
+        self.info = info
+        self._context = call(cu.cuDevicePrimaryCtxRetain, call(cu.cuDeviceGet, index))
+
+    def call(self, routine: Callable[..., Any], *args: Any) -> Any:
+        current = cu.cuCtxGetCurrent()[1]
+        if current == self._context:
+            results = routine(*args)
+            if results[0]:
+                raise error_for(results[0], routine.__name__)
+            return results[-1]
+        if not int(current):
+            call(cu.cuCtxSetCurrent, self._context)
+            return call(routine, *args)
+        # The current context is also other libraries' current device, so it is put back.
+        call(cu.cuCtxPushCurrent, self._context)
+        try:
+            return call(routine, *args)
+        finally:
+            cu.cuCtxPopCurrent()

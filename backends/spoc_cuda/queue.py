@@ -1,0 +1,54 @@
+"""A CUDA stream and the commands that it takes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from spoc.protocol import Dim3, HostBytes
+from spoc_cuda.driver import Driver
+from spoc_cuda.events import Event
+from spoc_cuda.function import Function
+
+
+class Queue:
+    def __init__(self, driver: Driver, stream: Any, *, owned: bool) -> None:
+        self.stream = stream
+        self.handle = int(stream)
+        self._call = driver.call
+        self._owned = owned
+
+    def launch(
+        self, function: Function, grid: Dim3, block: Dim3, shared_bytes: int, args: Sequence[Any]
+    ) -> None:
+        parameters = function.prepare(args, shared_bytes)
+        self._call(
+            cu.cuLaunchKernel, function.handle, *grid, *block, shared_bytes, self.stream, parameters, 0
+        )
+
+    def upload(self, target: int, source: HostBytes) -> None:
+        address = source.ctypes.data
+        self._call(cu.cuMemcpyHtoDAsync, target, address, source.nbytes, self.stream)
+        # Pageable memory is staged before the call returns, but pinned memory is read later.
+        if cu.cuMemHostGetFlags(address)[0] == cu.CUresult.CUDA_SUCCESS:
+            self.synchronize()
+
+    def download(self, target: HostBytes, source: int) -> None:
+        self._call(cu.cuMemcpyDtoHAsync, target.ctypes.data, source, target.nbytes, self.stream)
+        self.synchronize()
+
+    def copy(self, target: int, source: int, num_bytes: int) -> None:
+        self._call(cu.cuMemcpyDtoDAsync, target, source, num_bytes, self.stream)
+
+    def fill(self, target: int, byte: int, num_bytes: int) -> None:
+        self._call(cu.cuMemsetD8Async, target, byte, num_bytes, self.stream)
+
+    def wait(self, event: Event) -> None:
+        self._call(cu.cuStreamWaitEvent, self.stream, event.handle, 0)
+
+    def synchronize(self) -> None:
+        self._call(cu.cuStreamSynchronize, self.stream)
+
+    def destroy(self) -> None:
+        if self._owned:
+            self._call(cu.cuStreamDestroy, self.stream)

@@ -1,0 +1,75 @@
+"""OpenCL C to a driver's binary.
+
+Programs are built through pyopencl's plain `_Program`: its `Program` adds a second cache, warns about
+every build log, and leaves a file behind for each source that fails.
+"""
+
+import os
+from typing import Any
+
+import pyopencl as cl
+
+from spoc.errors import CompileError
+from spoc.protocol import Binary
+from spoc_opencl import signature
+from spoc_opencl.driver import Driver, open_driver, translating
+
+_OPTIONS = "-cl-kernel-arg-info"
+# Variables through which drivers take compiler settings.
+_SETTINGS = ("AMD_OCL_BUILD_OPTIONS", "CL_CONFIG_", "IGC_", "POCL_", "RUSTICL_")
+_NOT_SETTINGS = ("POCL_CACHE_DIR", "POCL_DEBUG", "POCL_KERNEL_CACHE")
+
+
+def _log(driver: Driver, program: Any) -> str:
+    return str(program.get_build_info(driver.device, cl.program_build_info.LOG)).strip()
+
+
+def build(driver: Driver, program: Any, name: str = "") -> Any:
+    try:
+        program._build(options=_OPTIONS.encode(), devices=[driver.device])
+    except cl.Error as error:
+        raise CompileError(f"Kernel {name!r} did not compile:", _log(driver, program) or str(error)) from None
+    return program
+
+
+class Compiler:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        device = driver.device
+        settings = [
+            f"{key}={value}"
+            for key, value in sorted(os.environ.items())
+            if key.startswith(_SETTINGS) and not key.startswith(_NOT_SETTINGS)
+        ]
+        versions = [device.platform.version, device.name, device.version, device.driver_version]
+        # CPUs of different generations can share a name, but not a binary.
+        self.fingerprint = "\n".join([*versions, _processor(driver), _OPTIONS, *settings])
+
+    @translating
+    def compile(self, source: str, name: str) -> Binary:
+        def build_with(addition: str) -> Any:
+            return build(self._driver, cl._cl._Program(self._driver.context, source + addition), name)
+
+        program = build_with("")
+        if name not in program.get_info(cl.program_info.KERNEL_NAMES).split(";"):
+            raise CompileError(f"The source has no kernel called {name!r}.")
+        return Binary(
+            image=bytes(program.get_info(cl.program_info.BINARIES)[0]),
+            symbol=name,
+            parameters=signature.describe(cl.Kernel(program, name), self._driver.device, build_with),
+            log=_log(self._driver, program),
+        )
+
+
+def _processor(driver: Driver) -> str:
+    if driver.info.hardware_id != "cpu":
+        return ""
+    try:
+        with open("/proc/cpuinfo", encoding="utf-8") as lines:
+            return next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    except OSError:
+        return ""
+
+
+def create_compiler(index: int) -> Compiler:
+    return Compiler(open_driver(index))

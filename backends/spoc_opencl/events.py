@@ -1,0 +1,85 @@
+"""`EVENT` and `EVENT_PAIR` over markers, and the driver's own record of a command."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import pyopencl as cl
+
+from spoc.protocol import DeviceInfo
+from spoc_opencl.clock import Clock, Stamper
+from spoc_opencl.driver import translating
+
+if TYPE_CHECKING:
+    from spoc_opencl.queue import Queue
+
+
+@translating
+def has_ended(event: Any) -> bool:
+    # A failed command has a negative status.
+    return bool(event.command_execution_status <= cl.command_execution_status.COMPLETE)
+
+
+class Event:
+    def __init__(self, device: DeviceInfo, stamp: Stamper = cl.enqueue_marker) -> None:
+        self.device = device
+        self.handle: Any = None
+        self._stamp = stamp
+
+    @translating
+    def record(self, queue: Queue) -> None:
+        self.handle = self._stamp(queue.handle)
+        queue.handle.flush()  # or another queue could wait for it for ever
+
+    def is_done(self) -> bool:
+        return has_ended(self.handle)
+
+    @translating
+    def synchronize(self) -> None:
+        self.handle.wait()
+
+    def destroy(self) -> None:
+        self.handle = None
+
+
+class EventPair:
+    def __init__(self, device: DeviceInfo, clock: Clock) -> None:
+        self.device = device
+        self._tick_ms = clock.tick_ns / 1e6
+        self._start = Event(device, clock.stamp)
+        self._stop = Event(device, clock.stamp)
+
+    def start(self, queue: Queue) -> Event:
+        self._start.record(queue)
+        return self._start
+
+    def stop(self, queue: Queue) -> None:
+        self._stop.record(queue)
+
+    def is_done(self) -> bool:
+        return self._stop.is_done()
+
+    @translating
+    def elapsed_ms(self) -> float:
+        cl.wait_for_events([self._start.handle, self._stop.handle])
+        return float(self._stop.handle.profile.end - self._start.handle.profile.end) * self._tick_ms
+
+    def destroy(self) -> None:
+        self._start.destroy()
+        self._stop.destroy()
+
+
+class Command:
+    def __init__(self, event: Any, clock: Clock) -> None:
+        self._event = event
+        self._clock = clock
+
+    def is_done(self) -> bool:
+        return has_ended(self._event)
+
+    @translating
+    def interval_ns(self) -> tuple[int, int]:
+        self._event.wait()
+        start, end, tick = self._event.profile.start, self._event.profile.end, self._clock.tick_ns
+        # Timestamps can pass 2**53, so they stay integers where they can.
+        return (start, end) if tick == 1 else (round(start * tick), round(end * tick))

@@ -1,0 +1,82 @@
+"""A loaded kernel, and the setting of its arguments."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import pyopencl as cl
+
+from spoc.errors import CompileError, LaunchError
+from spoc.protocol import Binary, Dim3, Passing
+from spoc_opencl.compiler import build
+from spoc_opencl.driver import Driver
+from spoc_opencl.memory import BufferRegion
+
+_Info = cl.kernel_work_group_info
+
+
+class Function:
+    def __init__(self, driver: Driver, binary: Binary, source: str) -> None:
+        self._driver, self._binary, self._source = driver, binary, source
+        self._kernel = cl.Kernel(self._program(), binary.symbol)
+        self.max_threads_per_block = int(self._info(_Info.WORK_GROUP_SIZE))
+        self.static_shared_bytes = int(self._info(_Info.LOCAL_MEM_SIZE))
+        x, y, z = self._info(_Info.COMPILE_WORK_GROUP_SIZE)
+        self.required_block: Dim3 | None = (x, y, z) if x else None
+        if driver.info.platform == "NVIDIA CUDA":
+            # It reports 256 for every kernel, and then runs larger blocks.
+            self.max_threads_per_block = driver.info.max_threads_per_block
+        self._slots = [i for i, p in enumerate(binary.parameters) if p.passing is not Passing.LOCAL]
+        self._local_slots = [i for i, p in enumerate(binary.parameters) if p.passing is Passing.LOCAL]
+
+    def _program(self) -> Any:
+        driver = self._driver
+        try:
+            return build(driver, cl._cl._Program(driver.context, [driver.device], [self._binary.image]))
+        except (cl.Error, CompileError):  # some drivers cannot read their own binaries
+            return build(driver, cl._cl._Program(driver.context, self._source))
+
+    def _info(self, key: Any) -> Any:
+        return self._kernel.get_work_group_info(key, self._driver.device)
+
+    def prepare(self, args: Sequence[Any], shared_bytes: int) -> Any:
+        """Returns the pyopencl kernel, with its arguments set."""
+        kernel = self._kernel
+        if not self._driver.has_svm:
+            kernel, args = self._with_offsets(args)
+        for slot, arg in zip(self._slots, args, strict=True):
+            kernel.set_arg(slot, arg)
+        for slot in self._local_slots:
+            if not shared_bytes:
+                name = self._binary.parameters[slot].name
+                raise LaunchError(f"The __local parameter {name!r} needs a size. Pass shared_bytes=.")
+            kernel.set_arg(slot, cl.LocalMemory(shared_bytes))
+        return kernel
+
+    def _with_offsets(self, args: Sequence[Any]) -> tuple[Any, list[Any]]:
+        """A sub-buffer cannot start at any byte, so views go through a wrapper that adds their offsets."""
+        offsets = [arg.offset if isinstance(arg, BufferRegion) else 0 for arg in args]
+        plain = [arg.buffer if isinstance(arg, BufferRegion) else arg for arg in args]
+        if not any(offsets):
+            return self._kernel, plain
+        for slot, offset in enumerate(offsets, start=len(self._binary.parameters)):
+            self._wrapper.set_arg(slot, offset.to_bytes(8, "little"))
+        return self._wrapper, plain
+
+    @functools.cached_property
+    def _wrapper(self) -> Any:
+        parameters = self._binary.parameters
+        declared = [f"{p.declared} spoc_{i}" for i, p in enumerate(parameters)]
+        declared += [f"ulong spoc_offset_{i}" for i in self._slots]
+        passed = [
+            f"({p.declared})(({p.declared.split()[0]} char*)spoc_{i} + spoc_offset_{i})"
+            if p.passing is Passing.POINTER
+            else f"spoc_{i}"
+            for i, p in enumerate(parameters)
+        ]
+        wrapper = f"__kernel void spoc_view({', '.join(declared)}) {{ {self._binary.symbol}({', '.join(passed)}); }}"
+        program = cl._cl._Program(self._driver.context, f"{self._source}\n{wrapper}\n")
+        return cl.Kernel(build(self._driver, program), "spoc_view")
+
+    def destroy(self) -> None:
+        """pyopencl releases the kernel with its last reference, and queued launches keep it alive."""

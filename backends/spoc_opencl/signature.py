@@ -1,0 +1,106 @@
+"""A kernel's parameter types, from the compiler itself, so that typedefs and macros resolve."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import pyopencl as cl
+
+from spoc.protocol import Parameter, Passing
+
+_SCALARS = {
+    "char": ("int8", 1),
+    "uchar": ("uint8", 1),
+    "short": ("int16", 2),
+    "ushort": ("uint16", 2),
+    "int": ("int32", 4),
+    "uint": ("uint32", 4),
+    "long": ("int64", 8),
+    "ulong": ("uint64", 8),
+    "half": ("float16", 2),
+    "float": ("float32", 4),
+    "double": ("float64", 8),
+}
+_BUILT_IN = re.compile(rf"({'|'.join(_SCALARS)})(2|3|4|8|16)?")
+_Address = cl.kernel_arg_address_qualifier
+_SPACES = {_Address.GLOBAL: "__global", _Address.CONSTANT: "__constant", _Address.LOCAL: "__local"}
+
+
+class _Type(NamedTuple):
+    scalar: str | None
+    size: int
+    alignment: int
+
+
+def _built_in(name: str) -> _Type | None:
+    if name in ("void", "bool"):
+        return _Type(None, 0, 1) if name == "void" else _Type("bool", 1, 1)
+    match = _BUILT_IN.fullmatch(name.replace("unsigned ", "u"))
+    if match is None:
+        return None
+    scalar, size = _SCALARS[match[1]]
+    lanes = int(match[2] or 1)
+    size *= 4 if lanes == 3 else lanes
+    return _Type(scalar, size, size)
+
+
+def _resolve(names: list[str], device: Any, build_with: Callable[[str], Any]) -> dict[str, _Type]:
+    """The driver names typedefs and structs without describing them.
+
+    A kernel's required block is the one place where it reports a constant expression's value, so a
+    second build puts the answers there. Nothing is launched.
+    """
+    known = [f"{scalar}{lanes}" for scalar in _SCALARS for lanes in ("", 2, 3, 4, 8, 16)]
+    lines = []
+    for index, name in enumerate(names):
+        lines.append(f"\nenum {{ spoc_type_{index} = 1")
+        for code, candidate in enumerate(known, start=1):
+            term = f"+ {code} * __builtin_types_compatible_p({name}, {candidate})"
+            needs = {"half": "cl_khr_fp16", "double": "cl_khr_fp64"}.get(candidate.rstrip("0123456789"))
+            lines.append(f"#ifdef {needs}\n{term}\n#endif" if needs and candidate != "half" else term)
+        block = f"spoc_type_{index}, sizeof({name}), __alignof__({name})"
+        lines.append(
+            f"}};\n__kernel __attribute__((reqd_work_group_size({block}))) void spoc_probe_{index}() {{}}"
+        )
+    enable_half = "\n#ifdef cl_khr_fp16\n#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n#endif"
+    program = build_with(enable_half + "\n".join(lines))
+    resolved = {}
+    for index, name in enumerate(names):
+        probe = cl.Kernel(program, f"spoc_probe_{index}")
+        code, size, alignment = probe.get_work_group_info(
+            cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, device
+        )
+        resolved[name] = (code > 1 and _built_in(known[code - 2])) or _Type(None, size, alignment)
+    return resolved
+
+
+def describe(kernel: Any, device: Any, build_with: Callable[[str], Any]) -> tuple[Parameter, ...]:
+    """`build_with` compiles the kernel's source with more text after it."""
+    info = cl.kernel_arg_info
+    spellings = [kernel.get_arg_info(slot, info.TYPE_NAME).strip() for slot in range(kernel.num_args)]
+    names = [spelling.removesuffix("*").strip() for spelling in spellings]
+    unknown = [name for name in dict.fromkeys(names) if _built_in(name) is None]
+    resolved = _resolve(unknown, device, build_with) if unknown else {}
+    parameters = []
+    for slot, (spelling, name) in enumerate(zip(spellings, names, strict=True)):
+        space = _SPACES.get(kernel.get_arg_info(slot, info.ADDRESS_QUALIFIER))
+        is_const = bool(kernel.get_arg_info(slot, info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST)
+        kind = _built_in(name) or resolved[name]
+        if space and not spelling.endswith("*"):  # a typedef of the pointer itself hides its pointee
+            kind = _Type(None, 0, 1)
+        parameters.append(
+            Parameter(
+                name=kernel.get_arg_info(slot, info.NAME),
+                passing=Passing.VALUE
+                if not space
+                else Passing.LOCAL
+                if space == "__local"
+                else Passing.POINTER,
+                scalar=kind.scalar,
+                size=kind.size,
+                alignment=kind.alignment,
+                is_const=bool(space) and (is_const or space == "__constant"),
+                declared=f"{space} {'const ' * is_const}{spelling}" if space else spelling,
+            )
+        )
+    return tuple(parameters)

@@ -1,0 +1,173 @@
+"""Checks each argument against its parameter, and converts it to what the backend takes."""
+
+import numbers
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from spoc.device import Device
+from spoc.errors import ArgumentError, ArgumentTypeError, WrongDeviceError
+from spoc.memory import Buffer
+from spoc.memory.dtypes import device_dtype
+from spoc.protocol import Parameter, Passing
+
+Converter = Callable[[Any], Any]
+
+_FORMATS = {
+    "int8": "b",
+    "uint8": "B",
+    "int16": "h",
+    "uint16": "H",
+    "int32": "i",
+    "uint32": "I",
+    "int64": "q",
+    "uint64": "Q",
+    "float16": "e",
+    "float32": "f",
+    "float64": "d",
+}
+# Dtypes that C, or OpenCL C, has no type of its own for.
+_STANDS_IN_FOR = {
+    "int8": {"bool"},
+    "uint8": {"bool"},
+    "uint16": {"bfloat16"},
+    "float32": {"complex64"},
+    "float64": {"complex128"},
+}
+
+
+def converter_for(device: Device, label: str, parameter: Parameter) -> Converter:
+    """`label` opens each error, such as "saxpy: parameter 'x'"."""
+    if parameter.passing is Passing.POINTER:
+        return _pointer(device, label, parameter)
+    if parameter.scalar is None:
+        return _struct(label, parameter)
+    convert = _scalar(label, parameter.scalar)
+    lanes = parameter.size // len(convert(0))
+    return convert if lanes == 1 else _vector(label, convert, lanes, parameter.size)
+
+
+def _pointer(device: Device, label: str, parameter: Parameter) -> Converter:
+    accepted: set[np.dtype[Any]] = set()
+    alignment = parameter.alignment
+
+    def convert(value: Any) -> Any:
+        if type(value) is Buffer and value.device is device and value._dtype in accepted:
+            if value._start % alignment:
+                raise ArgumentError(
+                    f"{label} needs memory aligned to {alignment} bytes, and this view starts at byte "
+                    f"{value._start}. Start the view on a multiple of {alignment} bytes."
+                )
+            return value._region
+        if value is None:
+            return None
+        _check_buffer(device, label, parameter, value)
+        accepted.add(value.dtype)
+        return convert(value)
+
+    return convert
+
+
+def _check_buffer(device: Device, label: str, parameter: Parameter, value: Any) -> None:
+    if type(value) is not Buffer:
+        raise ArgumentTypeError(
+            f"{label} is a pointer, and got {type(value).__name__}. Pass a buffer: spoc.to_device(device, array)."
+        )
+    if value.device is not device:
+        raise WrongDeviceError(
+            f"{label} got a buffer of another device, {value.device.id}, and the kernel is on {device.id}. "
+            "Copy it over: spoc.to_device(device, buffer)."
+        )
+    check_dtype(label, parameter, value.dtype)
+
+
+def check_dtype(label: str, parameter: Parameter, dtype: np.dtype[Any]) -> None:
+    scalar = parameter.scalar
+    if dtype.names and parameter.size not in (0, dtype.itemsize):
+        raise ArgumentTypeError(
+            f"{label} points to elements of {parameter.size} bytes, and the buffer's have {dtype.itemsize}. "
+            "Match the struct's fields, and make its dtype with align=True."
+        )
+    if (
+        scalar
+        and not dtype.names
+        and dtype.name != scalar
+        and dtype.name not in _STANDS_IN_FOR.get(scalar, ())
+    ):
+        raise ArgumentTypeError(
+            f"{label} points to {scalar}, and got a {dtype} buffer. Create it with dtype={scalar!r}."
+        )
+
+
+def _scalar(label: str, scalar: str) -> Converter:
+    is_whole = not scalar.startswith(("float", "bfloat"))
+    pack = _packer(scalar)
+    plain = (int,) if is_whole else (float, int)
+
+    def convert(value: Any) -> bytes:
+        if type(value) not in plain:
+            value = _number(label, scalar, is_whole, value)
+        try:
+            return pack(value)
+        except (struct.error, OverflowError):
+            raise ArgumentError(
+                f"{label} is {scalar}, which cannot hold {value}. Declare the parameter with a wider type."
+            ) from None
+
+    return convert
+
+
+def _packer(scalar: str) -> Callable[[Any], bytes]:
+    if scalar in _FORMATS:
+        return struct.Struct("=" + _FORMATS[scalar]).pack
+    if scalar == "bool":
+        return lambda value: bytes([value]) if value in (0, 1) else struct.pack("B", -1)
+    if scalar == "bfloat16":
+        dtype = device_dtype(scalar)
+        return lambda value: np.frombuffer(struct.pack("=f", value), np.float32).astype(dtype).tobytes()
+    return lambda value: int.to_bytes(value, 16, "little", signed=scalar == "int128")
+
+
+def _number(label: str, scalar: str, is_whole: bool, value: Any) -> int | float:
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if isinstance(value, numbers.Integral | np.bool_):
+        return int(value)
+    is_real = isinstance(value, numbers.Real) or (
+        isinstance(value, np.generic) and value.dtype.name == "bfloat16"
+    )
+    if is_real and not is_whole:
+        return float(value)
+    remedy = "Round it with int()." if is_real else "Pass a number, and check the arguments' order."
+    raise ArgumentTypeError(f"{label} is {scalar}, and got {type(value).__name__}. {remedy}")
+
+
+def _vector(label: str, convert_lane: Converter, lanes: int, size: int) -> Converter:
+    def convert(value: Any) -> bytes:
+        if isinstance(value, complex | np.complexfloating):
+            value = (value.real, value.imag)
+        # OpenCL pads three lanes to four.
+        if not isinstance(value, tuple | list | np.ndarray) or np.size(value) not in (
+            lanes,
+            3 if lanes == 4 else lanes,
+        ):
+            raise ArgumentTypeError(
+                f"{label} is a vector, and got {value!r}. Pass a tuple of {lanes} numbers."
+            )
+        return b"".join(map(convert_lane, value)).ljust(size, b"\0")
+
+    return convert
+
+
+def _struct(label: str, parameter: Parameter) -> Converter:
+    def convert(value: Any) -> bytes:
+        if not isinstance(value, np.generic | np.ndarray) or value.nbytes != parameter.size:
+            raise ArgumentTypeError(
+                f"{label} is a struct of {parameter.size} bytes, and got {value!r}. Pass a NumPy record of "
+                "that size, with a dtype made with align=True."
+            )
+        return np.asarray(value, device_dtype(value.dtype)).tobytes()
+
+    return convert

@@ -1,0 +1,131 @@
+"""`compile_kernel`, in three steps: prepare the text, compile it (or find it cached), load it."""
+
+import math
+import numbers
+import re
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+
+from spoc import options
+from spoc.compiler import cache, translate
+from spoc.compiler.kernel import Kernel
+from spoc.compiler.source import PathLike, Source, SourceLike, has_computed_include, read_source
+from spoc.compiler.syntax import find_kernels, mask, parameter_name
+from spoc.device import Device, require_device
+from spoc.errors import ArgumentError, ArgumentTypeError, CompileError, UnsupportedError
+from spoc.protocol import COMPILER, Binary, Language, Passing
+
+_MOST_LOADED = 256
+
+
+def compile_kernel(
+    device: Device,
+    source: SourceLike,
+    name: str,
+    defines: Mapping[str, Any] | None = None,
+    *,
+    include_dirs: Sequence[PathLike] = (),
+) -> Kernel:
+    """Compiles the kernel called `name`, or finds it in the cache.
+
+    `source` is text, a Path, or a dict from backend to either. OpenCL C runs on every backend, and
+    CUDA C++ on CUDA. Each of `defines` becomes a macro.
+    """
+    read = read_source(source, require_device(device).backend, include_dirs)
+    return build_kernel(
+        device, prepare(read, device.info.language, defines), name, options.default_cache_dir()
+    )
+
+
+def macro_text(name: Any, value: Any) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*", name, re.A):
+        raise ArgumentError(f"{name!r} cannot be a macro's name. Use letters, digits and underscores.")
+    if value is None:
+        return ""
+    if isinstance(value, numbers.Integral | np.bool_):
+        return str(int(value))
+    if isinstance(value, numbers.Real):
+        number = float(value)
+        if math.isfinite(number):
+            return f"{value!s}f" if isinstance(value, np.float32) else repr(number)
+        return f"({0.0 if math.isnan(number) else math.copysign(1, number)}f / 0.0f)"
+    if not isinstance(value, str):
+        raise ArgumentTypeError(f"The macro {name} must be a number or text, not {value!r}.")
+    if re.search(r"[\n\r\0]|\\\s*$", value):
+        raise ArgumentError(f"The macro {name} must fit on one line. Put longer code in the source.")
+    return value
+
+
+def prepare(source: Source, target: Language, defines: Mapping[str, Any] | None) -> str:
+    """The whole text that the compiler of a device with this language sees."""
+    if not isinstance(defines, Mapping | None):
+        raise ArgumentTypeError(f'defines must be a dict such as {{"TILE": 4}}, not {defines!r}.')
+    lines = sorted(f"#define {name} {macro_text(name, value)}\n" for name, value in (defines or {}).items())
+    macros = '#line 1 "<defines>"\n' + "".join(lines)
+    if source.language is target:
+        return macros + source.text
+    if target is not Language.CUDA_CPP:
+        raise UnsupportedError(
+            f"This source is {source.language}, and the device compiles {target}. Use a CUDA device, "
+            "or write the kernel in OpenCL C, which runs on every backend."
+        )
+    return translate.prelude() + translate.to_cuda(macros) + translate.to_cuda(source.text)
+
+
+def compile_binary(compiler: COMPILER, text: str, name: str, cache_dir: Path | None) -> Binary:
+    """Compiles prepared text, through the disk cache. It needs no open device."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][\w:]*(<[^\n;{}]*>)?", name, re.A):
+        raise ArgumentError(f"{name!r} cannot be a kernel's name. Pass the function's name as text.")
+    key = cache.key_for(compiler.fingerprint, name, text)
+    if cache_dir is not None and (binary := cache.load(cache_dir, key)):
+        return binary
+    start = time.perf_counter()
+    kernels = find_kernels(masked := mask(text))
+    try:
+        binary = compiler.compile(text, name)
+    except CompileError as error:
+        if error.log or not kernels:
+            raise
+        names = ", ".join(dict.fromkeys(kernel.name for kernel in kernels))
+        raise CompileError(f"{error.summary} Choose from: {names}.") from None
+    if sum(parameter.passing is Passing.LOCAL for parameter in binary.parameters) > 1:
+        raise translate.too_many_local_parameters(name)
+    parameters = binary.parameters
+    written = [kernel for kernel in kernels if kernel.name == name.partition("<")[0].rpartition(":")[2]]
+    # Only a name in the source can be had where the binary holds none.
+    if len(written) == 1 and len(written[0].parameters) == len(parameters):
+        parameters = tuple(
+            attrs.evolve(parameter, name=parameter.name or parameter_name(masked[start:stop]))
+            for parameter, (start, stop) in zip(parameters, written[0].parameters, strict=True)
+        )
+    binary = attrs.evolve(binary, parameters=parameters, compile_secs=time.perf_counter() - start)
+    if cache_dir is not None and not has_computed_include(text):
+        cache.save(cache_dir, key, binary)
+    return binary
+
+
+class _Loaded:
+    """The kernels used last. Loading is slow, and unloading waits for the device."""
+
+    def __init__(self, device: Device) -> None:
+        self.kernels: dict[tuple[str, str, Path], Kernel] = {}
+        self.lock = threading.Lock()
+
+
+def build_kernel(device: Device, text: str, name: str, cache_dir: Path) -> Kernel:
+    loaded, key = device._part(_Loaded), (text, str(name), cache_dir)
+    with loaded.lock:
+        kernel = loaded.kernels.pop(key, None)
+    if kernel is None or has_computed_include(text):
+        kernel = Kernel(device, name, compile_binary(device._compiler, text, name, cache_dir), text)
+    with loaded.lock:
+        loaded.kernels[key] = kernel
+        if len(loaded.kernels) > _MOST_LOADED:
+            del loaded.kernels[next(iter(loaded.kernels))]
+    return kernel

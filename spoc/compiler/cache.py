@@ -1,0 +1,96 @@
+"""Compiled kernels on disk. Any of these files can be deleted: it is compiled again.
+
+A file is a SHA-256 of the rest, one line of JSON, and the driver's image. The layout's version is part of
+each key, so releases never read each other's files.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import tempfile
+import warnings
+from pathlib import Path
+
+import attrs
+
+from spoc.errors import SpocWarning
+from spoc.protocol import Binary, Parameter, Passing
+
+_LAYOUT = 1
+_MOST_BYTES = 1 << 30
+_unwritable: set[Path] = set()
+
+
+def key_for(fingerprint: str, name: str, text: str) -> str:
+    return hashlib.sha256(json.dumps([_LAYOUT, fingerprint, name, text]).encode()).hexdigest()
+
+
+def _path(cache_dir: Path, key: str) -> Path:
+    return cache_dir / "kernels" / f"{key}.bin"
+
+
+def load(cache_dir: Path, key: str) -> Binary | None:
+    path = _path(cache_dir, key)
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return None
+    # Drivers crash on a damaged image, so it must not reach them.
+    if data[:32] != hashlib.sha256(key.encode() + data[32:]).digest():
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # trimming goes by last use
+    line, _, image = data[32:].partition(b"\n")
+    fields = json.loads(line)
+    parameters = tuple(Parameter(**p | {"passing": Passing(p["passing"])}) for p in fields.pop("parameters"))
+    return Binary(image=image, parameters=parameters, **fields)
+
+
+def save(cache_dir: Path, key: str, binary: Binary) -> None:
+    path = _path(cache_dir, key)
+    fields = attrs.asdict(binary, filter=lambda field, _: field.name != "image")
+    body = json.dumps(fields).encode() + b"\n" + binary.image
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _write_whole(path, hashlib.sha256(key.encode() + body).digest() + body)
+    except OSError as error:
+        warn_unwritable(cache_dir, error.strerror or str(error))
+        return
+    if key.startswith("00"):  # one save in 256
+        with contextlib.suppress(OSError):
+            trim(path.parent, _MOST_BYTES)
+
+
+def warn_unwritable(cache_dir: Path, reason: str) -> None:
+    """Once for each folder, whichever cache inside it finds out."""
+    if cache_dir not in _unwritable:
+        _unwritable.add(cache_dir)
+        warnings.warn(
+            f"Cannot write to the cache in {cache_dir} ({reason}), so new results last only as long as this "
+            "process. Free some space, or set $SPOC_CACHE_DIR to a writable folder.",
+            SpocWarning,
+            stacklevel=2,
+        )
+
+
+def _write_whole(path: Path, data: bytes) -> None:
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=".bin")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+        os.chmod(temporary, 0o644)
+        os.replace(temporary, path)
+    except BaseException:
+        os.unlink(temporary)
+        raise
+
+
+def trim(folder: Path, most_bytes: int) -> None:
+    """Deletes the files used longest ago, until the rest fit."""
+    total = 0
+    files = [(path.stat(), path) for path in folder.glob("*.bin")]
+    for status, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):
+        total += status.st_size
+        if total > most_bytes:
+            path.unlink(missing_ok=True)

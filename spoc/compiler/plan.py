@@ -1,0 +1,62 @@
+"""A plan: the launches that compute something, as plain data that another process can compile and run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from attrs import frozen
+
+from spoc.compiler.build import build_kernel, prepare
+from spoc.compiler.kernel import Extent, Kernel
+from spoc.compiler.source import Source
+from spoc.device import Device, Stream
+from spoc.memory import empty
+from spoc.protocol import Language
+
+
+@frozen
+class Slot:
+    """Stands for one of the plan's arguments. Its scratch buffers are numbered after them."""
+
+    index: int
+
+
+@frozen(kw_only=True)
+class Launch:
+    source: Source
+    name: str
+    defines: Mapping[str, Any]
+    args: tuple[Any, ...]
+    grid: Extent
+    block: Extent
+    shared_bytes: int = 0
+
+
+@frozen
+class Plan:
+    launches: tuple[Launch, ...]
+    """In order. The last does the main work."""
+    scratch: tuple[tuple[int, str], ...] = ()
+    """The size and dtype of each temporary buffer."""
+
+    def texts(self, target: Language) -> Iterator[tuple[str, str]]:
+        """Each launch's prepared text and kernel name."""
+        return ((prepare(step.source, target, step.defines), step.name) for step in self.launches)
+
+
+@frozen
+class LoadedPlan:
+    plan: Plan
+    kernels: tuple[Kernel, ...]
+
+    def __call__(self, args: Sequence[Any], stream: Stream | None = None) -> None:
+        device = self.kernels[0].device
+        slots = [*args, *(empty(device, size, dtype, stream=stream) for size, dtype in self.plan.scratch)]
+        for step, kernel in zip(self.plan.launches, self.kernels, strict=True):
+            values = [slots[arg.index] if type(arg) is Slot else arg for arg in step.args]
+            kernel(*values, grid=step.grid, block=step.block, shared_bytes=step.shared_bytes, stream=stream)
+
+
+def load_plan(device: Device, plan: Plan, cache_dir: Path) -> LoadedPlan:
+    texts = plan.texts(device.info.language)
+    return LoadedPlan(plan, tuple(build_kernel(device, text, name, cache_dir) for text, name in texts))

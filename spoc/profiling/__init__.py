@@ -1,0 +1,65 @@
+"""Events, timers and per-kernel statistics, written once over the backends' protocols."""
+
+from spoc.profiling.events import DeviceEvent, create_event, destroy_event, record_event, synchronize_event
+from spoc.profiling.recording import disable, enable, is_enabled, with_profiling
+from spoc.profiling.statistics import (
+    KernelStats,
+    avg_time_ms,
+    get_kernel_stats,
+    kernel_stats,
+    kernel_stats_table,
+    print_stats,
+    record_kernel_invocation,
+    reset_stats,
+)
+from spoc.profiling.timers import (
+    Timer,
+    create_timer,
+    timer_destroy,
+    timer_elapsed_ms,
+    timer_start,
+    timer_stop,
+)
+from spoc.profiling.timing import cpu_time, cpu_timed, time, timed
+from spoc.protocol import EVENT, EVENT_PAIR
+
+enabled: bool  # served by __getattr__, so that it is never stale
+
+__all__ = [
+    "EVENT",
+    "EVENT_PAIR",
+    "DeviceEvent",
+    "KernelStats",
+    "Timer",
+    "avg_time_ms",
+    "cpu_time",
+    "cpu_timed",
+    "create_event",
+    "create_timer",
+    "destroy_event",
+    "disable",
+    "enable",
+    "enabled",
+    "get_kernel_stats",
+    "is_enabled",
+    "kernel_stats",
+    "kernel_stats_table",
+    "print_stats",
+    "record_event",
+    "record_kernel_invocation",
+    "reset_stats",
+    "synchronize_event",
+    "time",
+    "timed",
+    "timer_destroy",
+    "timer_elapsed_ms",
+    "timer_start",
+    "timer_stop",
+    "with_profiling",
+]
+
+
+def __getattr__(name: str) -> bool:
+    if name == "enabled":
+        return is_enabled()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
