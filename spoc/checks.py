@@ -3,6 +3,7 @@
 import math
 import numbers
 import operator
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from spoc.errors import ArgumentError, ArgumentTypeError
@@ -48,3 +49,15 @@ def format_bytes(count: float) -> str:
 def printable(text: object) -> str:
     """The text with control characters spelled out, so that it cannot steer a terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in str(text))
+
+
+def format_table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
+    """Aligned columns; those in `right` to the right. No cell is cut short."""
+    cells = [[printable(cell).replace("\n", "\\n").replace("\t", " ") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.rjust(widths[at]) if at in right else cell.ljust(widths[at]) for at, cell in enumerate(row)
+        ).rstrip()
+        for row in cells
+    )

@@ -10,11 +10,12 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 from attrs import frozen
 
 from spoc import options, registry
+from spoc.abilities import FOREIGN_QUEUES, ForeignQueue
 from spoc.errors import (
     ArgumentTypeError,
     CompileError,
@@ -30,6 +31,8 @@ _PROBES = {
     Language.CUDA_CPP: "__global__ void probe(float* x) { x[threadIdx.x] = 1.0f; }",
 }
 
+_MOST_ADOPTED = 64
+
 Part = TypeVar("Part")
 Recorder = Callable[["Stream", str, Callable[..., None], tuple[Any, ...]], None]
 
@@ -44,16 +47,20 @@ class Stream:
     def __init__(self, device: Device, queue: QUEUE) -> None:
         self.device = device
         self._queue = queue
+        self._is_lent = False  # outside code may queue commands that spoc does not see
         # These belong to `spoc.memory.ordering`.
         self._is_sole = False
         self._has_joined = False
         self._serial = 0
         self._awaited: weakref.WeakKeyDictionary[Stream, int] = weakref.WeakKeyDictionary()
+        self._is_capturing: Callable[[], bool] = getattr(queue, "is_capturing", bool)
+        self._captured_memory: list[Any] = []
         release_with(self, queue.destroy)
 
     @property
     def handle(self) -> Any:
         """The driver's stream: a `CUstream` as an integer, or a pyopencl `CommandQueue`."""
+        self._is_lent = True
         return self._queue.handle
 
     def synchronize(self) -> None:
@@ -81,6 +88,8 @@ class Device:
         self._lock: Any = threading.RLock()  # held while a command is queued
         self._thread = _PerThread()
         self._opened: tuple[CONTEXT, Stream] | None = None
+        self._find_callers_queue: Callable[[], ForeignQueue | None] = lambda: None
+        self._adopted: dict[int, Stream] = {}
         self._parts: dict[object, Any] = {}
 
     @property
@@ -89,8 +98,29 @@ class Device:
 
     @property
     def current_stream(self) -> Stream:
-        """The stream that this thread chose with `use_stream`, else the default stream."""
-        return self._thread.stream or (self._opened or self._open())[1]
+        """This thread's choice by `use_stream`; else PyTorch's or CuPy's current stream; else the default."""
+        if (chosen := self._thread.stream) is not None:
+            return chosen
+        default = (self._opened or self._open())[1]
+        found = self._find_callers_queue()
+        return default if found is None else self._adopt(*found)
+
+    def _callers_streams(self) -> list[Stream]:
+        """The current stream, then any other that a library in use regards as current."""
+        streams = [self.current_stream]
+        for found in getattr(self._context, "callers_queues", tuple)():
+            streams.append(self._adopt(*found) if found else self.default_stream)
+        return list(dict.fromkeys(streams))
+
+    def _adopt(self, handle: int, owner: object) -> Stream:
+        stream = self._adopted.get(handle)
+        if stream is None:
+            with self._lock:
+                if len(self._adopted) >= _MOST_ADOPTED:
+                    del self._adopted[next(iter(self._adopted))]
+                queue = cast(FOREIGN_QUEUES, self._context).adopt_queue(handle, owner)
+                stream = self._adopted.setdefault(handle, Stream(self, queue))
+        return stream
 
     def create_stream(self) -> Stream:
         with self._lock:
@@ -115,6 +145,7 @@ class Device:
         with self._lock:
             if self._opened is None:
                 context = registry.load_backend(self.backend).create_context(self._index)
+                self._find_callers_queue = getattr(context, "callers_queue", self._find_callers_queue)
                 self._opened = context, Stream(self, context.default_queue())
             return self._opened
 
@@ -182,6 +213,14 @@ def _every_backend() -> tuple[list[Device], list[Finding]]:
         except UnavailableError as error:
             absent.append(Finding(str(backend), None, error))
     return devices, absent
+
+
+def same_hardware(device: Device) -> list[Device]:
+    """The device, and the same hardware under other backends, which may know more about it."""
+    if device.info.kind is DeviceKind.CPU or device.info.language is Language.CUDA_CPP:
+        return [device]
+    twins = (other for other in _every_backend()[0] if other.info.hardware_id == device.info.hardware_id)
+    return list(dict.fromkeys([device, *twins]))
 
 
 def diagnose() -> list[Finding]:
@@ -258,9 +297,7 @@ def use_stream(stream: Stream) -> Iterator[Stream]:
 
 def require_device(device: object) -> Device:
     if not isinstance(device, Device):
-        raise ArgumentTypeError(
-            f"Expected a Device, not {type(device).__name__}. Get one from spoc.get_device()."
-        )
+        raise ArgumentTypeError(f"Expected a Device, not {type(device).__name__}. Get one from spoc.get_device().")
     return device
 
 

@@ -1,5 +1,7 @@
 """What a backend provides. A backend moves bytes and handles; all policy lives in `spoc`.
 
+What a backend may leave out is in `spoc.abilities`.
+
 Commands for one device reach its backend one at a time, from any thread. Backends raise the errors of
 `spoc.errors`, never their driver's own.
 """
@@ -16,8 +18,6 @@ from numpy.typing import NDArray
 
 __all__ = [
     "BACKEND",
-    "COMMAND",
-    "COMMAND_TIMES",
     "COMPILER",
     "CONTEXT",
     "EVENT",
@@ -63,6 +63,8 @@ class Feature(StrEnum):
     FLOAT64 = "float64"
     TENSOR_CORES = "tensor_cores"
     """16-bit `mma.sync`, with `ldmatrix` and asynchronous copies."""
+    WARPGROUP_MMA = "warpgroup_mma"
+    """Hopper's `wgmma`."""
 
 
 @frozen(kw_only=True)
@@ -135,6 +137,10 @@ class EVENT(Protocol):
     def record(self, queue: Any) -> None: ...
     def is_done(self) -> bool: ...
     def synchronize(self) -> None: ...
+
+    def ms_since(self, earlier: Any) -> float:
+        """Waits for both events, which were created with timing on."""
+
     def destroy(self) -> None: ...
 
 
@@ -211,27 +217,11 @@ class QUEUE(Protocol):
     def destroy(self) -> None: ...
 
 
-class COMMAND(Protocol):
-    """A queued command that the driver timed."""
-
-    def is_done(self) -> bool: ...
-
-    def interval_ns(self) -> tuple[int, int]:
-        """Its start and end on the device's clock. Waits for the end."""
-
-
-@runtime_checkable
-class COMMAND_TIMES(Protocol):
-    """Optional, on a queue: the driver times each command, more exactly than an event pair around it."""
-
-    def last_command(self) -> COMMAND: ...
-
-
 @runtime_checkable
 class CONTEXT(Protocol):
     def default_queue(self) -> QUEUE: ...
     def create_queue(self) -> QUEUE: ...
-    def create_event(self) -> EVENT: ...
+    def create_event(self, *, timing: bool = False) -> EVENT: ...
     def create_event_pair(self) -> EVENT_PAIR: ...
     def allocate(self, num_bytes: int) -> MEMORY: ...
     def load(self, binary: Binary, source: str) -> FUNCTION: ...
@@ -241,8 +231,12 @@ class CONTEXT(Protocol):
 @runtime_checkable
 class COMPILER(Protocol):
     @property
+    def identity(self) -> str:
+        """Versions, target and settings. It is the same on any machine that would compile alike."""
+
+    @property
     def fingerprint(self) -> str:
-        """Everything but the source that can change a binary: versions, target, options, environment."""
+        """Everything but the source that can change a binary, down to this machine's files."""
 
     def compile(self, source: str, name: str) -> Binary:
         """`source` is in the device's own language, and includes only the compiler's own headers."""

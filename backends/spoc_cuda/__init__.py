@@ -5,5 +5,6 @@ from spoc_cuda.context import create_context
 from spoc_cuda.discovery import list_devices
 from spoc_cuda.events import Event as EVENT
 from spoc_cuda.events import EventPair as EVENT_PAIR
+from spoc_cuda.telemetry import read_telemetry
 
-__all__ = ["EVENT", "EVENT_PAIR", "create_compiler", "create_context", "list_devices"]
+__all__ = ["EVENT", "EVENT_PAIR", "create_compiler", "create_context", "list_devices", "read_telemetry"]

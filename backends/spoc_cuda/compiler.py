@@ -68,12 +68,11 @@ class Compiler:
         ]
         library = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
         stamps = [_stamp(path) for path in (library, *_header_folders())]
-        self.fingerprint = "\n".join([f"nvrtc {version}", *self._options, *stamps, signature.header()])
+        self.identity = f"nvrtc {version} {target}"
+        self.fingerprint = "\n".join([self.identity, *self._options, *stamps, signature.header()])
 
     def compile(self, source: str, name: str) -> Binary:
-        program = _call(
-            nvrtc.nvrtcCreateProgram, (signature.header() + source).encode(), b"kernel", 0, [], []
-        )
+        program = _call(nvrtc.nvrtcCreateProgram, (signature.header() + source).encode(), b"kernel", 0, [], [])
         try:
             return self._build(program, name)
         finally:

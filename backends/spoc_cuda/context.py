@@ -1,12 +1,19 @@
 """One open CUDA device: the source of its queues, events, memory and functions."""
 
+import contextlib
+from collections.abc import Callable
+
 from cuda.bindings import driver as cu
 
 from spoc.protocol import Binary
+from spoc_cuda import foreign
+from spoc_cuda.activity import ActivityLog
 from spoc_cuda.discovery import list_devices
 from spoc_cuda.driver import Driver
 from spoc_cuda.events import Event, EventPair
 from spoc_cuda.function import Function
+from spoc_cuda.graph import Graph
+from spoc_cuda.hold import Hold
 from spoc_cuda.memory import Memory
 from spoc_cuda.queue import Queue
 
@@ -14,17 +21,19 @@ from spoc_cuda.queue import Queue
 class Context:
     def __init__(self, index: int) -> None:
         self._driver = Driver(list_devices()[index], index)
+        callers = foreign.CallersStreams(index)
+        self.callers_queue, self.callers_queues = callers.first, callers.all
 
     def default_queue(self) -> Queue:
         # The legacy stream is also PyTorch's and CuPy's default, so their work is ordered with ours.
-        return Queue(self._driver, cu.CUstream(cu.CU_STREAM_LEGACY), owned=False)
+        return Queue(self._driver, cu.CUstream(cu.CU_STREAM_LEGACY), owner=self)
 
     def create_queue(self) -> Queue:
         stream = self._driver.call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
-        return Queue(self._driver, stream, owned=True)
+        return Queue(self._driver, stream)
 
-    def create_event(self) -> Event:
-        return Event(self._driver, timing=False)
+    def create_event(self, *, timing: bool = False) -> Event:
+        return Event(self._driver, timing=timing)
 
     def create_event_pair(self) -> EventPair:
         return EventPair(self._driver)
@@ -37,6 +46,31 @@ class Context:
 
     def synchronize(self) -> None:
         self._driver.call(cu.cuCtxSynchronize)
+
+    def create_hold(self) -> Hold:
+        return Hold(self._driver)
+
+    def adopt_queue(self, handle: int, owner: object) -> Queue:
+        return Queue(self._driver, cu.CUstream(handle), owner=owner)
+
+    def lend_queue(self, queue: Queue) -> contextlib.AbstractContextManager[object]:
+        return foreign.made_current(queue.handle, self._driver.index)
+
+    def make_all_wait(self, event: Event) -> None:
+        self._driver.call(cu.cuCtxWaitEvent, self._driver.context, event.handle)
+
+    def record_all(self, event: Event) -> None:
+        self._driver.call(cu.cuCtxRecordEvent, self._driver.context, event.handle)
+
+    def release_persisting_lines(self) -> None:
+        if self._driver.call(cu.cuCtxGetLimit, cu.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE):
+            self._driver.call(cu.cuCtxResetPersistingL2Cache)
+
+    def open_activity_log(self) -> ActivityLog:
+        return ActivityLog(self._driver)
+
+    def capture(self, queue: Queue, work: Callable[[], object]) -> Graph:
+        return Graph(self._driver, queue, work)
 
 
 def create_context(index: int) -> Context:

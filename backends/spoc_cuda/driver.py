@@ -40,20 +40,29 @@ class Driver:
 
     def __init__(self, info: DeviceInfo, index: int) -> None:
         self.info = info
-        self._context = call(cu.cuDevicePrimaryCtxRetain, call(cu.cuDeviceGet, index))
+        self.index = index
+        self.context = call(cu.cuDevicePrimaryCtxRetain, call(cu.cuDeviceGet, index))
+
+    def call_despite_capture(self, routine: Callable[..., Any], *args: Any) -> Any:
+        """For calls that would otherwise spoil a graph that is being captured, such as allocation."""
+        earlier = call(cu.cuThreadExchangeStreamCaptureMode, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            return self.call(routine, *args)
+        finally:
+            cu.cuThreadExchangeStreamCaptureMode(earlier)
 
     def call(self, routine: Callable[..., Any], *args: Any) -> Any:
         current = cu.cuCtxGetCurrent()[1]
-        if current == self._context:
+        if current == self.context:
             results = routine(*args)
             if results[0]:
                 raise error_for(results[0], routine.__name__)
             return results[-1]
         if not int(current):
-            call(cu.cuCtxSetCurrent, self._context)
+            call(cu.cuCtxSetCurrent, self.context)
             return call(routine, *args)
         # The current context is also other libraries' current device, so it is put back.
-        call(cu.cuCtxPushCurrent, self._context)
+        call(cu.cuCtxPushCurrent, self.context)
         try:
             return call(routine, *args)
         finally:

@@ -11,6 +11,9 @@ from spoc_cuda.driver import Driver, call, error_for
 if TYPE_CHECKING:
     from spoc_cuda.queue import Queue
 
+_record, _elapsed = cu.cuEventRecord, cu.cuEventElapsedTime
+_POLLS = range(16)
+
 
 class Event:
     def __init__(self, driver: Driver, *, timing: bool) -> None:
@@ -31,31 +34,43 @@ class Event:
     def synchronize(self) -> None:
         call(cu.cuEventSynchronize, self.handle)
 
+    def ms_since(self, earlier: Event) -> float:
+        earlier.synchronize()
+        self.synchronize()
+        return float(call(cu.cuEventElapsedTime, earlier.handle, self.handle))
+
     def destroy(self) -> None:
         self._driver.call(cu.cuEventDestroy, self.handle)
 
 
 class EventPair:
+    """Its calls are tried in whatever context is current, since asking costs more than the rare failure."""
+
     def __init__(self, driver: Driver) -> None:
         self.device = driver.info
-        self._call = driver.call
-        self._start = Event(driver, timing=True)
-        self._stop = Event(driver, timing=True)
+        self._start, self._stop = Event(driver, timing=True), Event(driver, timing=True)
+        self._first, self._last = self._start.handle, self._stop.handle
 
     def start(self, queue: Queue) -> Event:
-        self._call(cu.cuEventRecord, self._start.handle, queue.stream)
+        if _record(self._first, queue.stream)[0]:
+            self._start.record(queue)
         return self._start
 
     def stop(self, queue: Queue) -> None:
-        self._call(cu.cuEventRecord, self._stop.handle, queue.stream)
+        if _record(self._last, queue.stream)[0]:
+            self._stop.record(queue)
 
     def is_done(self) -> bool:
         return self._stop.is_done()
 
     def elapsed_ms(self) -> float:
-        call(cu.cuEventSynchronize, self._stop.handle)
-        elapsed: float = call(cu.cuEventElapsedTime, self._start.handle, self._stop.handle)
-        return elapsed
+        # A short wait ends sooner by polling than in the driver's own wait.
+        elapsed: float
+        for _ in _POLLS:
+            status, elapsed = _elapsed(self._first, self._last)
+            if not status:
+                return elapsed
+        return self._stop.ms_since(self._start)
 
     def destroy(self) -> None:
         self._start.destroy()

@@ -12,19 +12,15 @@ from spoc_cuda.function import Function
 
 
 class Queue:
-    def __init__(self, driver: Driver, stream: Any, *, owned: bool) -> None:
+    def __init__(self, driver: Driver, stream: Any, *, owner: object = None) -> None:
+        """`owner` is another library's object that keeps the stream alive. With none, the stream is ours."""
         self.stream = stream
         self.handle = int(stream)
         self._call = driver.call
-        self._owned = owned
+        self._owner = owner
 
-    def launch(
-        self, function: Function, grid: Dim3, block: Dim3, shared_bytes: int, args: Sequence[Any]
-    ) -> None:
-        parameters = function.prepare(args, shared_bytes)
-        self._call(
-            cu.cuLaunchKernel, function.handle, *grid, *block, shared_bytes, self.stream, parameters, 0
-        )
+    def launch(self, function: Function, grid: Dim3, block: Dim3, shared_bytes: int, args: Sequence[Any]) -> None:
+        function.launch(self.stream, grid, block, shared_bytes, args)
 
     def upload(self, target: int, source: HostBytes) -> None:
         address = source.ctypes.data
@@ -46,9 +42,12 @@ class Queue:
     def wait(self, event: Event) -> None:
         self._call(cu.cuStreamWaitEvent, self.stream, event.handle, 0)
 
+    def is_capturing(self) -> bool:
+        return self.handle != cu.CU_STREAM_LEGACY and bool(self._call(cu.cuStreamIsCapturing, self.stream))
+
     def synchronize(self) -> None:
         self._call(cu.cuStreamSynchronize, self.stream)
 
     def destroy(self) -> None:
-        if self._owned:
+        if self._owner is None:
             self._call(cu.cuStreamDestroy, self.stream)

@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from spoc.errors import CompileError
 from spoc.protocol import Binary
-from spoc_opencl import signature
+from spoc_opencl import nvidia, signature
 from spoc_opencl.driver import Driver, open_driver, translating
 
 _OPTIONS = "-cl-kernel-arg-info"
@@ -32,6 +32,15 @@ def build(driver: Driver, program: Any, name: str = "") -> Any:
     return program
 
 
+def build_source(driver: Driver, source: str, name: str = "") -> Any:
+    if driver.is_nvidia:
+        source = nvidia.give_every_kernel_a_parameter(source)
+    try:
+        return build(driver, cl._cl._Program(driver.context, source), name)
+    except CompileError as error:
+        raise CompileError(error.summary, nvidia.apply_line_directives(error.log, source)) from None
+
+
 class Compiler:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
@@ -42,21 +51,23 @@ class Compiler:
             if key.startswith(_SETTINGS) and not key.startswith(_NOT_SETTINGS)
         ]
         versions = [device.platform.version, device.name, device.version, device.driver_version]
+        self.identity = "\n".join([*versions, _OPTIONS, *settings])
         # CPUs of different generations can share a name, but not a binary.
-        self.fingerprint = "\n".join([*versions, _processor(driver), _OPTIONS, *settings])
+        self.fingerprint = f"{self.identity}\n{_processor(driver)}"
 
     @translating
     def compile(self, source: str, name: str) -> Binary:
         def build_with(addition: str) -> Any:
-            return build(self._driver, cl._cl._Program(self._driver.context, source + addition), name)
+            return build_source(self._driver, source + addition, name)
 
         program = build_with("")
         if name not in program.get_info(cl.program_info.KERNEL_NAMES).split(";"):
             raise CompileError(f"The source has no kernel called {name!r}.")
+        parameters = signature.describe(cl.Kernel(program, name), self._driver.device, build_with)
         return Binary(
             image=bytes(program.get_info(cl.program_info.BINARIES)[0]),
             symbol=name,
-            parameters=signature.describe(cl.Kernel(program, name), self._driver.device, build_with),
+            parameters=tuple(parameter for parameter in parameters if parameter.name != nvidia.FILLER),
             log=_log(self._driver, program),
         )
 

@@ -5,6 +5,7 @@ from spoc_opencl.clock import Clock
 from spoc_opencl.driver import open_driver, translating
 from spoc_opencl.events import Event, EventPair
 from spoc_opencl.function import Function
+from spoc_opencl.hold import Hold
 from spoc_opencl.memory import BufferMemory, SharedVirtualMemory
 from spoc_opencl.queue import Queue
 
@@ -23,8 +24,9 @@ class Context:
 
     default_queue = create_queue
 
-    def create_event(self) -> Event:
-        return Event(self._driver.info)
+    @translating
+    def create_event(self, *, timing: bool = False) -> Event:
+        return Event(self._driver.info, self._clock if timing else None)
 
     @translating
     def create_event_pair(self) -> EventPair:
@@ -38,6 +40,9 @@ class Context:
     @translating
     def load(self, binary: Binary, source: str) -> Function:
         return Function(self._driver, binary, source)
+
+    def create_hold(self) -> Hold:
+        return Hold(self._driver)
 
     def synchronize(self) -> None:
         for queue in self._queues.copy():

@@ -49,9 +49,7 @@ def native_devices() -> tuple[Any, ...]:
         except cl.Error as error:
             complaints.append(f" {found.name}: {error}.")
     if not devices:
-        raise UnavailableError(
-            f"OpenCL is unavailable: no driver has a device.{''.join(complaints)}", _remedy()
-        )
+        raise UnavailableError(f"OpenCL is unavailable: no driver has a device.{''.join(complaints)}", _remedy())
     # GPUs first, so that installing a CPU driver does not renumber them.
     return tuple(sorted(dict.fromkeys(devices), key=lambda device: list(DeviceKind).index(_kind(device))))
 
@@ -100,7 +98,11 @@ def _describe(index: int, device: Any) -> DeviceInfo:
         platform=device.platform.name.strip(),
         driver=device.driver_version.strip(),
         architecture=f"sm_{major}{device.compute_capability_minor_nv}" if major else device.version.strip(),
-        hardware_id="cpu" if is_cpu else f"{name}-{index}" if bus is None else f"pci-{bus:02x}",
+        hardware_id="cpu"
+        if is_cpu
+        else f"{name}-{index}"
+        if bus is None
+        else f"pci-{bus:02x}-{device.pci_slot_id_nv:02x}",
         language=Language.OPENCL_C,
         features=frozenset([Feature.FLOAT64] if "cl_khr_fp64" in device.extensions else []),
         compute_units=device.max_compute_units,

@@ -55,6 +55,7 @@ class Driver:
         self.info = list_devices()[index]
         self.device = native_devices()[index]
         self.context = cl.Context([self.device])
+        self.is_nvidia = self.info.platform == "NVIDIA CUDA"
         self.has_svm = os.environ.get("SPOC_OPENCL_SVM") != "0" and _has_svm(self.device)
 
     def create_queue(self) -> Any:

@@ -21,10 +21,11 @@ def has_ended(event: Any) -> bool:
 
 
 class Event:
-    def __init__(self, device: DeviceInfo, stamp: Stamper = cl.enqueue_marker) -> None:
+    def __init__(self, device: DeviceInfo, clock: Clock | None) -> None:
         self.device = device
         self.handle: Any = None
-        self._stamp = stamp
+        self._stamp: Stamper = clock.stamp if clock else cl.enqueue_marker
+        self._tick_ns = clock.tick_ns if clock else 1.0
 
     @translating
     def record(self, queue: Queue) -> None:
@@ -38,6 +39,11 @@ class Event:
     def synchronize(self) -> None:
         self.handle.wait()
 
+    @translating
+    def ms_since(self, earlier: Event) -> float:
+        cl.wait_for_events([earlier.handle, self.handle])
+        return float(self.handle.profile.end - earlier.handle.profile.end) * self._tick_ns / 1e6
+
     def destroy(self) -> None:
         self.handle = None
 
@@ -45,9 +51,8 @@ class Event:
 class EventPair:
     def __init__(self, device: DeviceInfo, clock: Clock) -> None:
         self.device = device
-        self._tick_ms = clock.tick_ns / 1e6
-        self._start = Event(device, clock.stamp)
-        self._stop = Event(device, clock.stamp)
+        self._start = Event(device, clock)
+        self._stop = Event(device, clock)
 
     def start(self, queue: Queue) -> Event:
         self._start.record(queue)
@@ -59,10 +64,8 @@ class EventPair:
     def is_done(self) -> bool:
         return self._stop.is_done()
 
-    @translating
     def elapsed_ms(self) -> float:
-        cl.wait_for_events([self._start.handle, self._stop.handle])
-        return float(self._stop.handle.profile.end - self._start.handle.profile.end) * self._tick_ms
+        return self._stop.ms_since(self._start)
 
     def destroy(self) -> None:
         self._start.destroy()

@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from spoc.errors import CompileError, LaunchError
 from spoc.protocol import Binary, Dim3, Passing
-from spoc_opencl.compiler import build
+from spoc_opencl.compiler import build, build_source
 from spoc_opencl.driver import Driver
 from spoc_opencl.memory import BufferRegion
 
@@ -23,9 +23,11 @@ class Function:
         self.static_shared_bytes = int(self._info(_Info.LOCAL_MEM_SIZE))
         x, y, z = self._info(_Info.COMPILE_WORK_GROUP_SIZE)
         self.required_block: Dim3 | None = (x, y, z) if x else None
-        if driver.info.platform == "NVIDIA CUDA":
+        if driver.is_nvidia:
             # It reports 256 for every kernel, and then runs larger blocks.
             self.max_threads_per_block = driver.info.max_threads_per_block
+        if self._kernel.num_args > len(binary.parameters):  # nvidia.FILLER
+            self._kernel.set_arg(0, bytes(4))
         self._slots = [i for i, p in enumerate(binary.parameters) if p.passing is not Passing.LOCAL]
         self._local_slots = [i for i, p in enumerate(binary.parameters) if p.passing is Passing.LOCAL]
 
@@ -34,7 +36,7 @@ class Function:
         try:
             return build(driver, cl._cl._Program(driver.context, [driver.device], [self._binary.image]))
         except (cl.Error, CompileError):  # some drivers cannot read their own binaries
-            return build(driver, cl._cl._Program(driver.context, self._source))
+            return build_source(driver, self._source)
 
     def _info(self, key: Any) -> Any:
         return self._kernel.get_work_group_info(key, self._driver.device)
@@ -75,8 +77,7 @@ class Function:
             for i, p in enumerate(parameters)
         ]
         wrapper = f"__kernel void spoc_view({', '.join(declared)}) {{ {self._binary.symbol}({', '.join(passed)}); }}"
-        program = cl._cl._Program(self._driver.context, f"{self._source}\n{wrapper}\n")
-        return cl.Kernel(build(self._driver, program), "spoc_view")
+        return cl.Kernel(build_source(self._driver, f"{self._source}\n{wrapper}\n"), "spoc_view")
 
     def destroy(self) -> None:
         """pyopencl releases the kernel with its last reference, and queued launches keep it alive."""

@@ -27,19 +27,23 @@ class Queue:
         self._clock = clock
         self._on_destroy = on_destroy
         self._last: Any = None
+        self._collected: list[Any] | None = None
         self._staged: deque[tuple[Any, HostBytes]] = deque()
 
     def _queued(self, event: Any) -> None:
         self._last = event
         self.handle.flush()
+        if self._collected is not None:
+            self._collected.append(self.last_command())
+
+    def collect_commands(self, into: list[Any] | None) -> None:
+        self._collected = into
 
     def last_command(self) -> Command:
         return Command(self._last, self._clock)
 
     @translating
-    def launch(
-        self, function: Function, grid: Dim3, block: Dim3, shared_bytes: int, args: Sequence[Any]
-    ) -> None:
+    def launch(self, function: Function, grid: Dim3, block: Dim3, shared_bytes: int, args: Sequence[Any]) -> None:
         kernel = function.prepare(args, shared_bytes)
         items = (grid[0] * block[0], grid[1] * block[1], grid[2] * block[2])
         self._queued(cl.enqueue_nd_range_kernel(self.handle, kernel, items, block))
@@ -64,17 +68,15 @@ class Queue:
     @translating
     def download(self, target: HostBytes, source: Any) -> None:
         if isinstance(source, BufferRegion):
-            self._last = cl.enqueue_copy(self.handle, target, source.buffer, src_offset=source.offset)
+            self._queued(cl.enqueue_copy(self.handle, target, source.buffer, src_offset=source.offset))
         else:
-            self._last = cl.enqueue_copy(self.handle, target, source)
+            self._queued(cl.enqueue_copy(self.handle, target, source))
 
     @translating
     def copy(self, target: Any, source: Any, num_bytes: int) -> None:
         if isinstance(target, BufferRegion):
             offsets = {"dst_offset": target.offset, "src_offset": source.offset}
-            self._queued(
-                cl.enqueue_copy(self.handle, target.buffer, source.buffer, byte_count=num_bytes, **offsets)
-            )
+            self._queued(cl.enqueue_copy(self.handle, target.buffer, source.buffer, byte_count=num_bytes, **offsets))
         else:
             self._queued(cl.enqueue_copy(self.handle, target, source, is_blocking=False))
 
@@ -85,9 +87,7 @@ class Queue:
         width = next(w for w in (128, 16, 4, 1) if (start | num_bytes) % w == 0)
         pattern = np.full(width, byte, np.uint8)
         if isinstance(target, BufferRegion):
-            self._queued(
-                cl.enqueue_fill_buffer(self.handle, target.buffer, pattern, target.offset, num_bytes)
-            )
+            self._queued(cl.enqueue_fill_buffer(self.handle, target.buffer, pattern, target.offset, num_bytes))
         else:
             self._queued(cl.enqueue_svm_memfill(self.handle, target, pattern, num_bytes))
 

@@ -60,16 +60,14 @@ def _resolve(names: list[str], device: Any, build_with: Callable[[str], Any]) ->
             lines.append(f"#ifdef {needs}\n{term}\n#endif" if needs and candidate != "half" else term)
         block = f"spoc_type_{index}, sizeof({name}), __alignof__({name})"
         lines.append(
-            f"}};\n__kernel __attribute__((reqd_work_group_size({block}))) void spoc_probe_{index}() {{}}"
+            f"}};\n__kernel __attribute__((reqd_work_group_size({block}))) void spoc_probe_{index}(int unused) {{}}"
         )
     enable_half = "\n#ifdef cl_khr_fp16\n#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n#endif"
     program = build_with(enable_half + "\n".join(lines))
     resolved = {}
     for index, name in enumerate(names):
         probe = cl.Kernel(program, f"spoc_probe_{index}")
-        code, size, alignment = probe.get_work_group_info(
-            cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, device
-        )
+        code, size, alignment = probe.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, device)
         resolved[name] = (code > 1 and _built_in(known[code - 2])) or _Type(None, size, alignment)
     return resolved
 
@@ -91,11 +89,7 @@ def describe(kernel: Any, device: Any, build_with: Callable[[str], Any]) -> tupl
         parameters.append(
             Parameter(
                 name=kernel.get_arg_info(slot, info.NAME),
-                passing=Passing.VALUE
-                if not space
-                else Passing.LOCAL
-                if space == "__local"
-                else Passing.POINTER,
+                passing=Passing.VALUE if not space else Passing.LOCAL if space == "__local" else Passing.POINTER,
                 scalar=kind.scalar,
                 size=kind.size,
                 alignment=kind.alignment,

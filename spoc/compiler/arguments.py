@@ -7,27 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from spoc.abilities import NUMBER_FORMATS
 from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError, WrongDeviceError
 from spoc.memory import Buffer
 from spoc.memory.dtypes import device_dtype
-from spoc.protocol import Parameter, Passing
+from spoc.protocol import Parameter
 
 Converter = Callable[[Any], Any]
 
-_FORMATS = {
-    "int8": "b",
-    "uint8": "B",
-    "int16": "h",
-    "uint16": "H",
-    "int32": "i",
-    "uint32": "I",
-    "int64": "q",
-    "uint64": "Q",
-    "float16": "e",
-    "float32": "f",
-    "float64": "d",
-}
 # Dtypes that C, or OpenCL C, has no type of its own for.
 _STANDS_IN_FOR = {
     "int8": {"bool"},
@@ -38,10 +26,8 @@ _STANDS_IN_FOR = {
 }
 
 
-def converter_for(device: Device, label: str, parameter: Parameter) -> Converter:
-    """`label` opens each error, such as "saxpy: parameter 'x'"."""
-    if parameter.passing is Passing.POINTER:
-        return _pointer(device, label, parameter)
+def converter_for(label: str, parameter: Parameter) -> Converter:
+    """From a value to its bytes. `label` opens each error, such as "saxpy: parameter 'x'"."""
     if parameter.scalar is None:
         return _struct(label, parameter)
     convert = _scalar(label, parameter.scalar)
@@ -49,29 +35,8 @@ def converter_for(device: Device, label: str, parameter: Parameter) -> Converter
     return convert if lanes == 1 else _vector(label, convert, lanes, parameter.size)
 
 
-def _pointer(device: Device, label: str, parameter: Parameter) -> Converter:
-    accepted: set[np.dtype[Any]] = set()
-    alignment = parameter.alignment
-
-    def convert(value: Any) -> Any:
-        if type(value) is Buffer and value.device is device and value._dtype in accepted:
-            if value._start % alignment:
-                raise ArgumentError(
-                    f"{label} needs memory aligned to {alignment} bytes, and this view starts at byte "
-                    f"{value._start}. Start the view on a multiple of {alignment} bytes."
-                )
-            return value._region
-        if value is None:
-            return None
-        _check_buffer(device, label, parameter, value)
-        accepted.add(value.dtype)
-        return convert(value)
-
-    return convert
-
-
-def _check_buffer(device: Device, label: str, parameter: Parameter, value: Any) -> None:
-    if type(value) is not Buffer:
+def check_pointer(device: Device, label: str, parameter: Parameter, value: Any) -> None:
+    if not isinstance(value, Buffer):
         raise ArgumentTypeError(
             f"{label} is a pointer, and got {type(value).__name__}. Pass a buffer: spoc.to_device(device, array)."
         )
@@ -80,22 +45,22 @@ def _check_buffer(device: Device, label: str, parameter: Parameter, value: Any) 
             f"{label} got a buffer of another device, {value.device.id}, and the kernel is on {device.id}. "
             "Copy it over: spoc.to_device(device, buffer)."
         )
-    check_dtype(label, parameter, value.dtype)
+    _check_dtype(label, parameter, value.dtype)
+    if value._start % parameter.alignment:
+        raise ArgumentError(
+            f"{label} needs memory aligned to {parameter.alignment} bytes, and this view starts "
+            f"{value._start % parameter.alignment} bytes past that. Start it on such a boundary."
+        )
 
 
-def check_dtype(label: str, parameter: Parameter, dtype: np.dtype[Any]) -> None:
+def _check_dtype(label: str, parameter: Parameter, dtype: np.dtype[Any]) -> None:
     scalar = parameter.scalar
     if dtype.names and parameter.size not in (0, dtype.itemsize):
         raise ArgumentTypeError(
             f"{label} points to elements of {parameter.size} bytes, and the buffer's have {dtype.itemsize}. "
             "Match the struct's fields, and make its dtype with align=True."
         )
-    if (
-        scalar
-        and not dtype.names
-        and dtype.name != scalar
-        and dtype.name not in _STANDS_IN_FOR.get(scalar, ())
-    ):
+    if scalar and not dtype.names and dtype.name != scalar and dtype.name not in _STANDS_IN_FOR.get(scalar, ()):
         raise ArgumentTypeError(
             f"{label} points to {scalar}, and got a {dtype} buffer. Create it with dtype={scalar!r}."
         )
@@ -120,8 +85,8 @@ def _scalar(label: str, scalar: str) -> Converter:
 
 
 def _packer(scalar: str) -> Callable[[Any], bytes]:
-    if scalar in _FORMATS:
-        return struct.Struct("=" + _FORMATS[scalar]).pack
+    if scalar in NUMBER_FORMATS:
+        return struct.Struct("=" + NUMBER_FORMATS[scalar]).pack
     if scalar == "bool":
         return lambda value: bytes([value]) if value in (0, 1) else struct.pack("B", -1)
     if scalar == "bfloat16":
@@ -135,9 +100,7 @@ def _number(label: str, scalar: str, is_whole: bool, value: Any) -> int | float:
         value = value[()]
     if isinstance(value, numbers.Integral | np.bool_):
         return int(value)
-    is_real = isinstance(value, numbers.Real) or (
-        isinstance(value, np.generic) and value.dtype.name == "bfloat16"
-    )
+    is_real = isinstance(value, numbers.Real) or (isinstance(value, np.generic) and value.dtype.name == "bfloat16")
     if is_real and not is_whole:
         return float(value)
     remedy = "Round it with int()." if is_real else "Pass a number, and check the arguments' order."
@@ -153,9 +116,7 @@ def _vector(label: str, convert_lane: Converter, lanes: int, size: int) -> Conve
             lanes,
             3 if lanes == 4 else lanes,
         ):
-            raise ArgumentTypeError(
-                f"{label} is a vector, and got {value!r}. Pass a tuple of {lanes} numbers."
-            )
+            raise ArgumentTypeError(f"{label} is a vector, and got {value!r}. Pass a tuple of {lanes} numbers.")
         return b"".join(map(convert_lane, value)).ljust(size, b"\0")
 
     return convert

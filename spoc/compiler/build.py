@@ -16,7 +16,7 @@ from spoc import options
 from spoc.compiler import cache, translate
 from spoc.compiler.kernel import Kernel
 from spoc.compiler.source import PathLike, Source, SourceLike, has_computed_include, read_source
-from spoc.compiler.syntax import find_kernels, mask, parameter_name
+from spoc.compiler.syntax import find_kernels, mask, parameter_names
 from spoc.device import Device, require_device
 from spoc.errors import ArgumentError, ArgumentTypeError, CompileError, UnsupportedError
 from spoc.protocol import COMPILER, Binary, Language, Passing
@@ -38,9 +38,7 @@ def compile_kernel(
     CUDA C++ on CUDA. Each of `defines` becomes a macro.
     """
     read = read_source(source, require_device(device).backend, include_dirs)
-    return build_kernel(
-        device, prepare(read, device.info.language, defines), name, options.default_cache_dir()
-    )
+    return build_kernel(device, prepare(read, device.info.language, defines), name, options.default_cache_dir())
 
 
 def macro_text(name: Any, value: Any) -> str:
@@ -86,24 +84,21 @@ def compile_binary(compiler: COMPILER, text: str, name: str, cache_dir: Path | N
     if cache_dir is not None and (binary := cache.load(cache_dir, key)):
         return binary
     start = time.perf_counter()
-    kernels = find_kernels(masked := mask(text))
     try:
         binary = compiler.compile(text, name)
     except CompileError as error:
+        kernels = find_kernels(mask(text))
         if error.log or not kernels:
             raise
-        names = ", ".join(dict.fromkeys(kernel.name for kernel in kernels))
-        raise CompileError(f"{error.summary} Choose from: {names}.") from None
+        known = ", ".join(dict.fromkeys(kernel.name for kernel in kernels))
+        raise CompileError(f"{error.summary} Choose from: {known}.") from None
     if sum(parameter.passing is Passing.LOCAL for parameter in binary.parameters) > 1:
         raise translate.too_many_local_parameters(name)
     parameters = binary.parameters
-    written = [kernel for kernel in kernels if kernel.name == name.partition("<")[0].rpartition(":")[2]]
-    # Only a name in the source can be had where the binary holds none.
-    if len(written) == 1 and len(written[0].parameters) == len(parameters):
-        parameters = tuple(
-            attrs.evolve(parameter, name=parameter.name or parameter_name(masked[start:stop]))
-            for parameter, (start, stop) in zip(parameters, written[0].parameters, strict=True)
-        )
+    if not any(parameter.name for parameter in parameters) and len(names := parameter_names(text, name)) == len(
+        parameters
+    ):
+        parameters = tuple(attrs.evolve(p, name=written) for p, written in zip(parameters, names, strict=True))
     binary = attrs.evolve(binary, parameters=parameters, compile_secs=time.perf_counter() - start)
     if cache_dir is not None and not has_computed_include(text):
         cache.save(cache_dir, key, binary)

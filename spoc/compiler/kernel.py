@@ -1,17 +1,22 @@
 """A compiled kernel, and its checked launch."""
 
 import math
-from operator import call
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from spoc.abilities import Launcher, plain_format
 from spoc.checks import whole_number
-from spoc.compiler.arguments import converter_for
+from spoc.compiler.arguments import check_pointer, converter_for
 from spoc.device import Device, Stream, release_with, stream_for
-from spoc.errors import ArgumentTypeError, LaunchError
+from spoc.errors import ArgumentTypeError, LaunchError, SpocError
 from spoc.memory.ordering import Use, submit
 from spoc.protocol import Binary, Dim3, Parameter, Passing
 
 Extent: TypeAlias = int | tuple[int, ...] | list[int]
+
+_MOST_LAUNCHERS = 64
+_PACKING_ERRORS = (struct.error, OverflowError, TypeError)
 
 
 def as_dim3(name: str, extent: Any, minimum: int) -> Dim3:
@@ -35,41 +40,91 @@ class Kernel:
         self.device = device
         self.name = name
         self.log = binary.log
+        self._profiled_as: str | None = name
         with device._lock:
             self._function = device._context.load(binary, text)
         release_with(self, self._function.destroy)
-        self._parameters = [p for p in binary.parameters if p.passing is not Passing.LOCAL]
+        self._parameters = parameters = [p for p in binary.parameters if p.passing is not Passing.LOCAL]
+        self._uses = [_use(parameter) for parameter in parameters]
         self._labels = [
-            f"{name}: parameter {p.name!r}" if p.name else f"{name}: argument {position}"
-            for position, p in enumerate(self._parameters)
+            f"{name}: parameter {p.name!r}" if p.name else f"{name}: argument {at}" for at, p in enumerate(parameters)
         ]
-        self._converters = [
-            converter_for(device, *pair) for pair in zip(self._labels, self._parameters, strict=True)
-        ]
-        self._uses = [_use(parameter) for parameter in self._parameters]
-        # The last launch's sizes as given, and as checked. Most launches repeat them.
-        self._sizes: tuple[Any, tuple[Dim3, Dim3, int]] = None, ((0, 0, 0), (0, 0, 0), 0)
+        self._launchers: dict[Any, Launcher] = {}
+        # For each pointer, the kinds of buffer that have passed its check.
+        self._pointers: list[tuple[int, set[object]]] = [(at, set()) for at, use in enumerate(self._uses) if use]
+        self._converters = {
+            at: converter_for(self._labels[at], p) for at, p in enumerate(parameters) if not self._uses[at]
+        }
+        # A backend's own launcher packs plain numbers itself, and that is their check.
+        self._formats = [plain_format(p) if hasattr(self._function, "launcher") else None for p in parameters]
+        self._always_converted = [(at, convert) for at, convert in self._converters.items() if not self._formats[at]]
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(p.name for p in self._parameters)}) on {self.device.id}>"
 
-    def __call__(
-        self, *args: Any, grid: Extent, block: Extent, stream: Stream | None = None, shared_bytes: int = 0
-    ) -> None:
+    def __call__(self, *args: Any, grid: Extent, block: Extent, stream: Any = None, shared_bytes: int = 0) -> None:
         """`grid` counts blocks and `block` threads, on every backend. A grid with a 0 launches nothing."""
-        if len(args) != len(self._converters):
+        # A launch like an earlier one takes this short way. Anything else, errors too, takes the long one.
+        device, values = self.device, list(args)
+        try:
+            launcher = self._launchers[grid, block, shared_bytes]
+            for at, passed in self._pointers:
+                buffer = args[at]
+                if buffer._kind not in passed:
+                    raise KeyError
+                values[at] = buffer._region
+            for at, convert in self._always_converted:
+                values[at] = convert(args[at])
+        except (LookupError, AttributeError, TypeError, SpocError):
+            launcher = None
+        if launcher is not None and len(args) == len(self._uses):
+            chosen = device.current_stream if stream is None else stream_for(device, stream)
+            try:
+                with device._lock:
+                    if chosen._is_sole and Stream._recorder is None:
+                        return launcher(chosen._queue, values)
+                return submit(chosen, self._profiled_as, launcher, (chosen._queue, values), args, self._uses)
+            except _PACKING_ERRORS:
+                pass
+        return self.bind(*args, grid=grid, block=block, stream=stream, shared_bytes=shared_bytes)()
+
+    def bind(
+        self, *args: Any, grid: Extent, block: Extent, stream: Any = None, shared_bytes: int = 0
+    ) -> Callable[..., None]:
+        """Checks a launch once. The function that it returns launches, and takes only `stream=`."""
+        if len(args) != len(self._parameters):
             raise self._wrong_count(len(args))
-        values = list(map(call, self._converters, args))
-        given, checked = self._sizes
-        if given != (grid, block, shared_bytes):
-            checked = self._check_sizes(grid, block, shared_bytes)
-            if not isinstance(grid, list) and not isinstance(block, list):  # which can change in place
-                self._sizes = (grid, block, shared_bytes), checked
-        stream = self.device.current_stream if stream is None else stream_for(self.device, stream)
-        if 0 not in checked[0]:
-            submit(
-                stream, self.name, stream._queue.launch, (self._function, *checked, values), args, self._uses
-            )
+        device, name, uses = self.device, self._profiled_as, self._uses
+        bound_stream = None if stream is None else stream_for(device, stream)
+        values = self._checked_values(args)
+        launcher = self._launcher(grid, block, shared_bytes)
+
+        def launch(stream: Any = bound_stream) -> None:
+            chosen = device.current_stream if stream is None else stream_for(device, stream)
+            if launcher is None:
+                return None
+            with device._lock:
+                if chosen._is_sole and Stream._recorder is None:
+                    return launcher(chosen._queue, values)
+            return submit(chosen, name, launcher, (chosen._queue, values), args, uses)
+
+        launch.kernel = self  # type: ignore[attr-defined]  # or it could be unloaded
+        return launch
+
+    def _checked_values(self, args: Sequence[Any]) -> list[Any]:
+        values, pointers = [], dict(self._pointers)
+        for at, (arg, parameter) in enumerate(zip(args, self._parameters, strict=True)):
+            if at not in pointers:
+                packed = self._converters[at](arg)
+                code = self._formats[at]
+                values.append(struct.unpack(f"={code}", packed)[0] if code else packed)
+            elif arg is None:
+                values.append(None)
+            else:
+                check_pointer(self.device, self._labels[at], parameter, arg)
+                pointers[at].add(arg._kind)
+                values.append(arg._region)
+        return values
 
     def _wrong_count(self, count: int) -> ArgumentTypeError:
         names = [p.name or f"argument {position}" for position, p in enumerate(self._parameters)]
@@ -78,7 +133,23 @@ class Kernel:
             f"{self.name} takes {len(names)} arguments ({', '.join(names)}), and got {count}.{missing}"
         )
 
-    def _check_sizes(self, grid: Any, block: Any, shared_bytes: Any) -> tuple[Dim3, Dim3, int]:
+    def _launcher(self, grid: Any, block: Any, shared_bytes: Any) -> Launcher | None:
+        sizes, function = self._checked_sizes(grid, block, shared_bytes), self._function
+        if 0 in sizes[0]:
+            return None
+
+        def through_queue(queue: Any, values: Sequence[Any]) -> None:
+            queue.launch(function, *sizes, values)
+
+        with self.device._lock:
+            launcher: Launcher = function.launcher(*sizes) if hasattr(function, "launcher") else through_queue
+            if len(self._launchers) >= _MOST_LAUNCHERS:
+                self._launchers.clear()
+            if not isinstance(grid, list) and not isinstance(block, list):
+                self._launchers[grid, block, shared_bytes] = launcher
+        return launcher
+
+    def _checked_sizes(self, grid: Any, block: Any, shared_bytes: Any) -> tuple[Dim3, Dim3, int]:
         grid, block = as_dim3("grid", grid, 0), as_dim3("block", block, 1)
         shared_bytes = whole_number("shared_bytes", shared_bytes, 0)
         info, function = self.device.info, self._function

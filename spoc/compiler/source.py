@@ -65,9 +65,7 @@ def _read(path: Path) -> str:
     try:
         data = path.read_bytes()
     except OSError as error:
-        raise ArgumentError(
-            f"Cannot read the source {str(path)!r}: {error.strerror}. Check the path."
-        ) from None
+        raise ArgumentError(f"Cannot read the source {str(path)!r}: {error.strerror}. Check the path.") from None
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         return _clean(data.decode("utf-16", errors="replace"))
     # In C, bytes that are not UTF-8 can only be in comments and strings.
@@ -84,9 +82,7 @@ def _expand(text: str, label: str, home: Path, folders: list[Path], open_files: 
     label = re.sub(r'["\\\x00-\x1f]', "_", label)
     lines = [f'#line 1 "{label}"']
     guard, has_included = None, False
-    for number, (line, masked) in enumerate(
-        zip(text.split("\n"), mask(text).split("\n"), strict=True), start=1
-    ):
+    for number, (line, masked) in enumerate(zip(text.split("\n"), mask(text).split("\n"), strict=True), start=1):
         directive = _DIRECTIVE.match(masked)
         resume = f'#line {number + 1} "{label}"'
         if directive is None:
@@ -96,9 +92,7 @@ def _expand(text: str, label: str, home: Path, folders: list[Path], open_files: 
             lines.append(re.sub(r"#\s*pragma\s+once", "", line))
         elif (include := _INCLUDE.match(line)) and (path := _find(include, home, folders)):
             if path not in open_files:  # a cycle, which its guard would end here
-                lines.append(
-                    _expand(_read(path), include[1] or include[2], path.parent, folders, (*open_files, path))
-                )
+                lines.append(_expand(_read(path), include[1] or include[2], path.parent, folders, (*open_files, path)))
             lines += [f'#line {number} "{label}"', line[include.end() :]]
             has_included = True
         else:

@@ -3,9 +3,7 @@
 import re
 from typing import NamedTuple
 
-_COMMENT_OR_STRING = re.compile(
-    r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.S
-)
+_COMMENT_OR_STRING = re.compile(r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.S)
 _KERNEL_KEYWORD = re.compile(r"\b(?:__global__|__kernel|kernel)\b")
 _CALL = re.compile(r"(\w+)\s*\(|[;{}]")
 _ATTRIBUTES = {"__attribute__", "__launch_bounds__", "__cluster_dims__", "__maxnreg__"}
@@ -68,3 +66,12 @@ def find_kernels(masked: str) -> list[KernelDefinition]:
 def parameter_name(declaration: str) -> str:
     words = re.findall(r"[A-Za-z_]\w*", re.sub(r"\[.*\]|=.*", "", declaration, flags=re.S))
     return words[-1] if len(words) > 1 else ""
+
+
+def parameter_names(source: str, kernel_name: str) -> list[str]:
+    """The names of the parameters that take arguments; none unless the kernel is written out exactly once."""
+    masked = mask(source)
+    plain_name = kernel_name.partition("<")[0].rpartition(":")[2]
+    written = [kernel for kernel in find_kernels(masked) if kernel.name == plain_name]
+    declarations = [masked[start:stop] for start, stop in written[0].parameters] if len(written) == 1 else []
+    return [parameter_name(text) for text in declarations if not re.search(r"\b(__)?local\b.*\*", text, re.S)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import numbers
 import operator
@@ -27,6 +28,12 @@ class _OutOfRange(SpocError, IndexError):
     """Also an IndexError, which is what ends a `for` loop over a buffer."""
 
 
+@functools.cache
+def _kind_of(*traits: object) -> object:
+    """One token for all buffers that a kernel's check cannot tell apart."""
+    return object()
+
+
 class Buffer:
     """A C-contiguous array on a device, from `empty`, `zeros` or `to_device`, or a view of one."""
 
@@ -34,6 +41,7 @@ class Buffer:
         "__weakref__",
         "_dtype",
         "_history",
+        "_kind",
         "_lease",
         "_region",
         "_shape",
@@ -50,6 +58,7 @@ class Buffer:
         self._stream, self._lease, self._shape, self._dtype = stream, lease, shape, dtype
         num_bytes = math.prod(shape) * dtype.itemsize
         self._start, self._stop = start, start + num_bytes
+        self._kind = _kind_of(stream.device, dtype, math.gcd(start, 256))
         self._history = lease.block.history if lease else History()
         self._region = lease.block.memory.region(start, num_bytes) if lease and num_bytes else None
 
@@ -126,6 +135,26 @@ class Buffer:
             raise ArgumentError(f"Cannot reshape a buffer of shape {self._shape}: {error}.") from None
         return self._view(0, resolved)
 
+    def reinterpret(self, dtype: Any) -> Buffer:
+        """A view of the same bytes as another dtype. As in NumPy, the last dimension takes up the change."""
+        element = device_dtype(dtype)
+        if element.itemsize == self._dtype.itemsize:
+            shape = self._shape
+        else:
+            row_bytes = math.prod(self._shape[-1:]) * self._dtype.itemsize
+            if row_bytes % element.itemsize:
+                raise ArgumentError(
+                    f"Cannot view rows of {row_bytes} bytes as {element}, which has {element.itemsize}. "
+                    "Slice or reshape the buffer first."
+                )
+            shape = (*self._shape[:-1], row_bytes // element.itemsize)
+        if self._start % element.alignment:
+            raise ArgumentError(
+                f"Cannot view memory that starts at byte {self._start} as {element}. "
+                f"Start the view on a multiple of {element.alignment} bytes."
+            )
+        return self._view(0, shape, element)
+
     def _view(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any] | None = None) -> Buffer:
         return Buffer(self._stream, self._lease, self._start + offset, shape, dtype or self._dtype)
 
@@ -137,9 +166,7 @@ class Buffer:
             # Waiting first keeps the device's lock free for other threads.
             touch(stream, self, Use.READ)
             stream.synchronize()
-            submit(
-                stream, "copy to host", stream._queue.download, (_bytes(array), self._region), (self,), _READ
-            )
+            submit(stream, "copy to host", stream._queue.download, (_bytes(array), self._region), (self,), _READ)
         return array
 
     def copy_from(self, source: Buffer | ArrayLike, *, stream: Stream | None = None) -> None:
@@ -158,8 +185,7 @@ class Buffer:
             )
         if source.shape != self._shape:
             raise ArgumentError(
-                f"Cannot copy shape {source.shape} into a buffer of shape {self._shape}. "
-                "Slice or reshape one of them."
+                f"Cannot copy shape {source.shape} into a buffer of shape {self._shape}. Slice or reshape one of them."
             )
         if isinstance(source, Buffer):
             self._copy_on_device(source, stream)
@@ -239,9 +265,7 @@ def empty(device: Device, shape: Any, dtype: Any = "float32", *, stream: Stream 
     stream = stream_for(require_device(device), stream)
     sizes, element = _as_shape(shape), device_dtype(dtype)
     num_bytes = math.prod(sizes) * element.itemsize
-    return Buffer(
-        stream, device._part(Pool).lease(num_bytes, stream) if num_bytes else None, 0, sizes, element
-    )
+    return Buffer(stream, device._part(Pool).lease(num_bytes, stream) if num_bytes else None, 0, sizes, element)
 
 
 def zeros(device: Device, shape: Any, dtype: Any = "float32", *, stream: Stream | None = None) -> Buffer:

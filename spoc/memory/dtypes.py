@@ -14,7 +14,7 @@ def device_dtype(dtype: Any) -> np.dtype[Any]:
     if isinstance(dtype, str) and dtype == "bfloat16":
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        dtype = ml_dtypes.bfloat16
     try:
         resolved: np.dtype[Any] = np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):

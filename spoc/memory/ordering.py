@@ -61,9 +61,7 @@ class History:
         self.accesses: list[_Access] = []
 
     def conflicts(self, start: int, stop: int, is_write: bool) -> list[_Marker]:
-        return [
-            a.marker for a in self.accesses if (is_write or a.is_write) and a.start < stop and start < a.stop
-        ]
+        return [a.marker for a in self.accesses if (is_write or a.is_write) and a.start < stop and start < a.stop]
 
     def add(self, new: _Access) -> None:
         def is_superseded(old: _Access) -> bool:
@@ -128,9 +126,11 @@ def submit(
     Each operand that is used has a `_history`, and a range of bytes from `_start` to `_stop`.
     """
     with stream.device._lock:
-        if not stream._has_joined:
-            join(stream)
-        touched = None if stream._is_sole else _wait_for_conflicts(stream, operands, uses)
+        # A command that goes into a graph runs whenever that is replayed, so there is nothing to order now.
+        if stream._is_sole or stream._is_capturing():
+            touched = None
+        else:
+            touched = _wait_for_conflicts(stream, operands, uses)
         recorder = Stream._recorder
         if recorder is None or name is None:
             command(*args)
@@ -142,9 +142,11 @@ def submit(
                 operand._history.add(_Access(operand._start, operand._stop, is_write, marker))
 
 
-def _wait_for_conflicts(
-    stream: Stream, operands: Sequence[Any], uses: Sequence[Use]
-) -> list[tuple[Any, bool]]:
+def _wait_for_conflicts(stream: Stream, operands: Sequence[Any], uses: Sequence[Use]) -> list[tuple[Any, bool]]:
+    if not stream._has_joined:
+        join(stream)
+        if stream._is_sole:
+            return []
     if Stream._on_use is not None:
         Stream._on_use(stream)
     touched = [

@@ -72,7 +72,10 @@ class Pool:
                 block = self._reuse(num_bytes, stream)
             finally:
                 self._settling = False
-            return Lease(self, block or self._allocate_or_make_room(num_bytes))
+            lease = Lease(self, block or self._allocate_or_make_room(num_bytes))
+        if stream._is_capturing():  # the graph will use this memory each time that it is replayed
+            stream._captured_memory.append(lease)
+        return lease
 
     def give_back(self, block: Block) -> None:
         self._returned.append(block)

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, overload
 
 from spoc import checks
+from spoc.abilities import COMMAND
 from spoc.device import Stream
 from spoc.profiling import statistics
 from spoc.profiling.timers import SparePairs
-from spoc.protocol import COMMAND, EVENT_PAIR
+from spoc.protocol import EVENT_PAIR
 
 T = TypeVar("T")
 
@@ -42,6 +43,9 @@ class _TimedByPair:
 
 def _record(stream: Stream, name: str, command: Callable[..., None], args: tuple[Any, ...]) -> None:
     queue = stream._queue
+    if stream._is_capturing():  # the command does not run now
+        command(*args)
+        return
     if last_command := getattr(queue, "last_command", None):
         command(*args)
         statistics.add_pending(name, _TimedByDriver(last_command()))

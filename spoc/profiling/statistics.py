@@ -54,9 +54,7 @@ class _Tally:
         self.least, self.most = min(self.least, time_ms), max(self.most, time_ms)
 
     def snapshot(self, name: str) -> KernelStats:
-        return KernelStats(
-            name, self.count, self.total, self.least, self.most, math.sqrt(self.squares / self.count)
-        )
+        return KernelStats(name, self.count, self.total, self.least, self.most, math.sqrt(self.squares / self.count))
 
 
 _tallies: dict[str, _Tally] = {}
@@ -148,14 +146,17 @@ def avg_time_ms(stats: KernelStats) -> float:
 
 def print_stats() -> None:
     """Prints a table of all statistics, the largest total time first."""
-    rows = [("Kernel", "Calls", "Total ms", "Mean ms", "Min ms", "Max ms", "Std ms")]
-    for s in kernel_stats():
-        times = (s.total_time_ms, avg_time_ms(s), s.min_time_ms, s.max_time_ms, s.std_time_ms)
-        name = checks.printable(s.name).replace("\n", "\\n")
-        rows.append((name, str(s.invocations), *(f"{time:.3f}" for time in times)))  # type: ignore[arg-type]
+    rows = [["Kernel", "Calls", "Total ms", "Mean ms", "Min ms", "Max ms", "Std ms"]]
+    for stats in kernel_stats():
+        times = (
+            stats.total_time_ms,
+            avg_time_ms(stats),
+            stats.min_time_ms,
+            stats.max_time_ms,
+            stats.std_time_ms,
+        )
+        rows.append([stats.name, str(stats.invocations), *(f"{time:.3f}" for time in times)])
     if len(rows) == 1:
         print("No kernel statistics yet. Launch inside `with spoc.with_profiling():` to gather some.")
-        return
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *figures in rows:
-        print(name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), sep="  ")
+    else:
+        print(checks.format_table(rows, right=range(1, 7)))

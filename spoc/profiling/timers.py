@@ -64,10 +64,11 @@ def timer_elapsed_ms(timer: Timer) -> float:
     """Waits for the stop, and gives the milliseconds since the start."""
     if not require_alive(Timer, timer)._is_stopped:
         missing = "started" if timer._started is None else "stopped"
-        raise EventNotRecordedError(
-            f"This timer was never {missing}. Call timer_start(timer), then timer_stop(timer)."
-        )
-    return read_pair(timer._pair)
+        raise EventNotRecordedError(f"This timer was never {missing}. Call timer_start(timer), then timer_stop(timer).")
+    elapsed = timer._pair.elapsed_ms()
+    if not 0 <= elapsed < math.inf:
+        raise impossible_time(timer.device, elapsed)
+    return elapsed
 
 
 def timer_destroy(timer: Timer) -> None:
@@ -75,14 +76,11 @@ def timer_destroy(timer: Timer) -> None:
     require(Timer, timer)._release()
 
 
-def read_pair(pair: EVENT_PAIR) -> float:
-    elapsed = pair.elapsed_ms()
-    if not 0 <= elapsed < math.inf:
-        raise DeviceError(
-            f"The driver of {pair.device.id} reported an impossible time, {elapsed} ms. Try again; "
-            "if it persists, update the driver."
-        )
-    return elapsed
+def impossible_time(device: Device, elapsed: float) -> DeviceError:
+    return DeviceError(
+        f"The driver of {device.id} reported an impossible time, {elapsed} ms. Try again; "
+        "if it persists, update the driver."
+    )
 
 
 class SparePairs:
@@ -92,6 +90,7 @@ class SparePairs:
 
     def __init__(self, device: Device) -> None:
         self._create = device._context.create_event_pair
+        self.default_stream = device.default_stream
         self.pairs: list[EVENT_PAIR] = []
 
     def take(self) -> EVENT_PAIR:

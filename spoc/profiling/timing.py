@@ -1,78 +1,58 @@
 """Times one call of a function, on a device or on the host."""
 
-import threading
 from collections.abc import Callable
+from math import inf
 from time import perf_counter_ns
 from typing import TypeVar
 
 from spoc import checks
-from spoc.device import Device, Stream, require_device
+from spoc.device import Device, require_device
 from spoc.memory.ordering import join
-from spoc.profiling.timers import SparePairs, read_pair
-from spoc.protocol import EVENT
+from spoc.profiling.following import gather, timings
+from spoc.profiling.timers import SparePairs, impossible_time
 
 T = TypeVar("T")
-
-
-class _Timings(threading.local):
-    def __init__(self) -> None:
-        # For each timing in progress: its start, and its streams, the first being the one it runs on.
-        self.open: list[tuple[EVENT, list[Stream]]] = []
-
-
-_timings = _Timings()
-
-
-def _notice(stream: Stream) -> None:
-    for start, streams in _timings.open:
-        if stream.device is streams[0].device and stream not in streams:
-            stream._queue.wait(start)  # or its work could run before the clock starts
-            streams.append(stream)
-
-
-Stream._on_use = _notice
-
-
-def _gather(streams: list[Stream]) -> None:
-    """Makes the first stream wait for the others."""
-    device = streams[0].device
-    with device._lock:
-        for stream in streams[1:]:
-            end = device._context.create_event()
-            try:
-                end.record(stream._queue)
-                streams[0]._queue.wait(end)
-            finally:
-                end.destroy()
 
 
 def timed(device: Device, fn: Callable[[], T]) -> tuple[T, float]:
     """Calls `fn` once. Returns its result, and the device's milliseconds from before it to after its work.
 
-    Gaps count, as does work on every spoc stream of this device that `fn` uses in this thread.
+    Gaps count. So does work on every spoc stream of this device that `fn` uses in this thread, and on
+    PyTorch's and CuPy's current streams. For a short kernel's own time, use `spoc.bench.measure`.
     """
-    if type(device) is not Device or not callable(fn):
-        require_device(device)
-        checks.function("fn", fn)
-    spare = device._part(SparePairs)
-    stream = device.current_stream
-    queue, streams, open_timings = stream._queue, [stream], _timings.open
-    with device._lock:
-        if not stream._has_joined:
-            join(stream)
-        pair = spare.take()
+    # Written out for the usual case, since this function's own cost is in every reading of an idle device.
     try:
-        open_timings.append((pair.start(queue), streams))
+        spare = device._parts[SparePairs]
+    except (AttributeError, KeyError):
+        spare = require_device(device)._part(SparePairs)
+    if not callable(fn):
+        checks.function("fn", fn)
+    is_plain = device._thread.stream is None and device._find_callers_queue() is None
+    streams = [spare.default_stream] if is_plain else device._callers_streams()
+    queue, open_timings = streams[0]._queue, timings.open
+    with device._lock:
+        if not streams[0]._has_joined:
+            join(streams[0])  # so that any other stream that fn uses is noticed
+        pair = spare.pairs.pop() if spare.pairs else spare.take()
+    try:
+        start = pair.start(queue)
+        if not is_plain:
+            for other in streams[1:]:
+                other._queue.wait(start)
+        open_timings.append((start, streams, None))
         try:
             result = fn()
         finally:
             open_timings.pop()
         if len(streams) > 1:
-            _gather(streams)
+            gather(streams)
         pair.stop(queue)
-        return result, read_pair(pair)
+        elapsed = pair.elapsed_ms()
     finally:
-        spare.give_back(pair)
+        spare.pairs.append(pair)
+    if not 0 <= elapsed < inf:
+        raise impossible_time(device, elapsed)
+    return result, elapsed
 
 
 def time(label: str, device: Device, fn: Callable[[], T]) -> T:

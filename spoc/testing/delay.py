@@ -25,9 +25,7 @@ class Delay:
         """Keeps a stream busy."""
         self._kernel(None, None, 0, 0, int(ms * self._steps_per_ms), grid=1, block=1, stream=stream)
 
-    def add(
-        self, target: Buffer, source: Buffer, addend: int, *, ms: float, stream: Stream | None = None
-    ) -> None:
+    def add(self, target: Buffer, source: Buffer, addend: int, *, ms: float, stream: Stream | None = None) -> None:
         """Sets `target = source + addend`, for int32 buffers, reading and writing only after the delay."""
         steps = int(ms * self._steps_per_ms)
         self._kernel(target, source, addend, target.size, steps, grid=1, block=1, stream=stream)

@@ -28,11 +28,8 @@ def host_arrays(draw: st.DrawFn, max_side: int = 9) -> NDArray[Any]:
         dtype = dtype.newbyteorder()
     shape = draw(st.lists(st.integers(0, max_side), max_size=3))
     misalignment = draw(st.integers(0, 1))
-    bits = np.random.default_rng(draw(st.integers(0, 2**32))).bytes(
-        math.prod(shape) * dtype.itemsize + misalignment
-    )
+    bits = np.random.default_rng(draw(st.integers(0, 2**32))).bytes(math.prod(shape) * dtype.itemsize + misalignment)
     array: NDArray[Any] = np.frombuffer(bits if draw(st.booleans()) else bytearray(bits), np.uint8)
-    array = (
-        array[misalignment:].view(dtype).reshape(shape).transpose(draw(st.permutations(range(len(shape)))))
-    )
-    return array[(*(slice(None, None, draw(st.sampled_from([1, 1, 2, -1]))) for _ in shape), ...)]
+    array = array[misalignment:].view(dtype).reshape(shape).transpose(draw(st.permutations(range(len(shape)))))
+    index: Any = (*(slice(None, None, draw(st.sampled_from([1, 1, 2, -1]))) for _ in shape), ...)
+    return np.asarray(array[index])

@@ -47,9 +47,7 @@ def test_saxpy(device, saxpy):
 def test_python_numbers_arrive_as_the_declared_types(device, values, x):
     whole, real = spoc.empty(device, 8, "int64"), spoc.empty(device, 5, "float32")
     item = np.array((-3, 0.5), np.dtype([("tag", "i1"), ("weight", "f4")], align=True))
-    spoc.compile_kernel(device, SCALARS, "scalars")(
-        whole, real, *values, x, (1, 2, 3, 4), item, grid=1, block=1
-    )
+    spoc.compile_kernel(device, SCALARS, "scalars")(whole, real, *values, x, (1, 2, 3, 4), item, grid=1, block=1)
     assert whole.numpy().view(np.uint64).tolist() == [value % 2**64 for value in values]
     np.testing.assert_array_equal(real.numpy(), [x, 1, 4, -3, 0.5])
 
@@ -87,8 +85,18 @@ def test_a_local_parameter_is_sized_by_shared_bytes(device):
         reverse(x, 1, grid=1, block=32, shared_bytes=device.info.max_shared_bytes + 1)
 
 
+def test_a_kernel_may_have_no_parameters(device):
+    source = "__kernel void idle(void) {}\n" + SAXPY
+    x = spoc.to_device(device, np.ones(1, np.float32))
+    spoc.compile_kernel(device, source, "idle")(grid=1, block=1)
+    spoc.compile_kernel(device, source, "saxpy")(x, x, 1, 1, grid=1, block=1)
+    assert x.numpy().tolist() == [2]
+
+
 def test_defines_become_macros(device):
-    source = "__kernel void f(__global KIND* x) { x[0] = WHOLE; x[1] = REAL; x[2] = FLAG; x[3] = TEXT; x[4] = 1-SIGNED; }"
+    source = (
+        "__kernel void f(__global KIND* x) { x[0] = WHOLE; x[1] = REAL; x[2] = FLAG; x[3] = TEXT; x[4] = 1-SIGNED; }"
+    )
     defines = {
         "KIND": "float",
         "WHOLE": np.int64(3),
@@ -109,18 +117,14 @@ def test_a_binary_loads_from_the_disk_cache(device, tmp_path, monkeypatch):
     cached = build.compile_binary(device._compiler, text, "saxpy", tmp_path)
     assert cached == compiled
     y = spoc.to_device(device, np.ones(4, np.float32))
-    spoc.Kernel(device, "saxpy", cached, text)(
-        y, spoc.to_device(device, np.ones(4, np.float32)), 2, 4, grid=1, block=4
-    )
+    spoc.Kernel(device, "saxpy", cached, text)(y, spoc.to_device(device, np.ones(4, np.float32)), 2, 4, grid=1, block=4)
     assert y.numpy().tolist() == [3] * 4
 
 
 def test_a_compile_error_points_at_the_users_line(device, tmp_path):
     (tmp_path / "fine.h").write_text("#define ONE 1\n\n\n")
     path = tmp_path / "mine.cl"
-    path.write_text(
-        '#include "fine.h"\n__kernel void f(__global int* x) {\n  x[0] = ONE;\n  x[1] = missing;\n}\n'
-    )
+    path.write_text('#include "fine.h"\n__kernel void f(__global int* x) {\n  x[0] = ONE;\n  x[1] = missing;\n}\n')
     with pytest.raises(spoc.CompileError, match=r"(?s)mine\.cl[:(]4\b.*missing"):
         spoc.compile_kernel(device, path, "f", defines={"A": 1, "B": 2})
 

@@ -17,9 +17,7 @@ def counting(device, count=8):
 
 @given(array=host_arrays())
 def test_bytes_survive_a_round_trip(device, array):
-    expected = np.asarray(
-        array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None, order="C"
-    )
+    expected = np.asarray(array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None, order="C")
     first = spoc.to_device(device, array)
     second = spoc.empty(device, array.shape, array.dtype)
     second.copy_from(first)

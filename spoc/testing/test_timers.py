@@ -63,7 +63,7 @@ def test_an_error_in_fn_reaches_the_caller_and_leaks_nothing(device, delay, monk
         with pytest.raises(KeyError, match="mine"):
             spoc.timed(device, fail)
     assert len(spare.pairs) == before
-    assert not spoc.profiling.timing._timings.open
+    assert not spoc.profiling.following.timings.open
     assert spoc.timed(device, lambda: 1)[0] == 1
 
 

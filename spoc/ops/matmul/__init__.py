@@ -1,0 +1,5 @@
+"""The matrix product."""
+
+from spoc.ops.matmul.call import matmul
+
+__all__ = ["matmul"]

@@ -72,9 +72,7 @@ def not_far_past(size: int, tiles: Sequence[int]) -> list[int]:
     return [tile for index, tile in enumerate(tiles) if index == 0 or tiles[index - 1] < size]
 
 
-def by_filled_time(
-    case: Case, info: DeviceInfo, speed: Mapping[tuple[int, int], float]
-) -> Callable[[Params], float]:
+def by_filled_time(case: Case, info: DeviceInfo, speed: Mapping[tuple[int, int], float]) -> Callable[[Params], float]:
     """Estimates a tiling's time from its speed on a full device, and the waves of blocks that it needs."""
 
     def estimate(params: Params) -> float:

@@ -60,9 +60,7 @@ def plan(case: Case, params: Params, offsets: tuple[int, int, int]) -> Plan:
 
     packed, left = Slot(3), A
     scratch = [(panels * width * k, case.real)]
-    steps = [
-        launch("pack_panels", {"VECTORS": params["VECTORS"]}, (packed, B, n, k), ceil_div(k, _PACKED_ROWS))
-    ]
+    steps = [launch("pack_panels", {"VECTORS": params["VECTORS"]}, (packed, B, n, k), ceil_div(k, _PACKED_ROWS))]
     if case.dtype != case.real:
         left = Slot(4)
         scratch.append((m * k, case.real))

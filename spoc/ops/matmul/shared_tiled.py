@@ -17,20 +17,19 @@ from spoc.ops.matmul.case import (
 from spoc.protocol import DeviceInfo
 
 _MOST_STATIC_SHARED = 48 * 1024
-# TILE_M, TILE_N, TILE_K, ROWS, COLUMNS; and speed on a full device, relative to the best.
+# TILE_M, TILE_N, TILE_K, ROWS, COLUMNS; and speed on a full device, relative to the best (measured on an H200).
 _FAVOURITES = {
-    (128, 128, 16, 8, 8): 1.0,
+    (128, 128, 16, 8, 16): 1.0,
     (128, 128, 8, 8, 8): 1.0,
-    (128, 256, 8, 8, 16): 1.0,
-    (64, 128, 16, 8, 8): 0.9,
-    (128, 64, 16, 8, 8): 0.9,
-    (64, 64, 16, 4, 4): 0.7,
-    (32, 64, 16, 4, 4): 0.55,
-    (64, 32, 16, 4, 4): 0.55,
-    (32, 32, 16, 4, 4): 0.45,
-    (16, 32, 16, 4, 4): 0.3,
-    (32, 16, 16, 4, 4): 0.3,
-    (16, 16, 16, 4, 4): 0.2,
+    (128, 64, 16, 8, 8): 0.93,
+    (64, 128, 16, 8, 8): 0.89,
+    (64, 64, 16, 4, 4): 0.77,
+    (32, 64, 16, 4, 4): 0.75,
+    (64, 32, 16, 4, 4): 0.73,
+    (32, 32, 16, 4, 4): 0.68,
+    (16, 32, 16, 4, 4): 0.6,
+    (32, 16, 16, 4, 4): 0.53,
+    (16, 16, 16, 4, 4): 0.3,
 }
 
 

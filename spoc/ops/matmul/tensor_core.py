@@ -8,20 +8,19 @@ from spoc.protocol import DeviceInfo
 
 _CHUNK = 8
 _PAD_THREADS = 256
-# TILE_M, TILE_N, TILE_K, WARPS_M, WARPS_N, STAGES; and speed on a full device, relative to the best.
+# TILE_M, TILE_N, TILE_K, WARPS_M, WARPS_N, STAGES; and speed on a full device, relative to the best (measured on an H200).
 _FAVOURITES = {
-    (128, 256, 64, 2, 4, 3): 1.0,
-    (256, 128, 64, 4, 2, 3): 1.0,
-    (128, 128, 64, 2, 2, 3): 0.97,
-    (128, 128, 32, 2, 2, 4): 0.97,
-    (64, 128, 64, 2, 2, 3): 0.8,
-    (128, 64, 64, 2, 2, 3): 0.8,
+    (128, 256, 32, 2, 4, 4): 1.0,
+    (256, 128, 32, 4, 2, 3): 1.0,
+    (128, 128, 32, 2, 2, 4): 0.91,
+    (128, 64, 64, 2, 2, 3): 0.79,
+    (64, 128, 64, 2, 2, 3): 0.76,
     (64, 64, 64, 2, 2, 4): 0.6,
     (32, 64, 64, 2, 2, 4): 0.4,
     (64, 32, 64, 2, 2, 4): 0.4,
-    (32, 32, 64, 2, 2, 4): 0.3,
-    (16, 64, 64, 1, 4, 4): 0.25,
-    (16, 32, 64, 1, 2, 4): 0.2,
+    (32, 32, 64, 2, 2, 4): 0.33,
+    (16, 64, 64, 1, 4, 4): 0.28,
+    (16, 32, 64, 1, 2, 4): 0.22,
 }
 
 
@@ -50,7 +49,7 @@ def is_valid(case: Case, info: DeviceInfo, params: Params) -> bool:
     threads = _threads(params)
     copies = params["TILE_K"] * (params["TILE_M"] + params["TILE_N"]) // (_CHUNK * threads)
     return bool(
-        16 <= min(warp_m, warp_n)
+        min(warp_m, warp_n) >= 16
         and _shared_bytes(params) <= info.max_shared_bytes
         # Past these, registers spill.
         and max(warp_m, warp_n) <= 64
@@ -78,9 +77,7 @@ def plan(case: Case, params: Params, offsets: tuple[int, int, int]) -> Plan:
         scratch.append((rows * pitch, "uint16"))
         blocks = ceil_div(rows * pitch // _CHUNK, _PAD_THREADS)
         args = (padded, matrix, rows, columns, pitch)
-        steps.append(
-            Launch(source=source, name="pad_rows", defines=index, args=args, grid=blocks, block=_PAD_THREADS)
-        )
+        steps.append(Launch(source=source, name="pad_rows", defines=index, args=args, grid=blocks, block=_PAD_THREADS))
         return padded, pitch
 
     left, left_pitch = with_aligned_rows(A, m, k)

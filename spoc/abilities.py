@@ -1,0 +1,180 @@
+"""What a backend may provide besides `spoc.protocol`. spoc looks for each ability, and does without it."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
+
+from spoc.protocol import QUEUE, Dim3, Parameter, Passing
+
+__all__ = [
+    "ACTIVITY",
+    "ACTIVITY_LOG",
+    "ALL_QUEUES",
+    "COMMAND",
+    "COMMAND_TIMES",
+    "FOREIGN_QUEUES",
+    "GRAPH",
+    "GRAPHS",
+    "HOLD",
+    "HOLDS",
+    "LAUNCHERS",
+    "PERSISTING_CACHE",
+    "TELEMETRY",
+    "Activity",
+    "Telemetry",
+    "plain_format",
+]
+
+ForeignQueue: TypeAlias = tuple[int, object]
+"""Another library's queue: its handle, and an object that keeps it alive."""
+
+
+Launcher: TypeAlias = Callable[[Any, Sequence[Any]], None]
+
+NUMBER_FORMATS = {
+    "int8": "b",
+    "uint8": "B",
+    "int16": "h",
+    "uint16": "H",
+    "int32": "i",
+    "uint32": "I",
+    "int64": "q",
+    "uint64": "Q",
+    "float16": "e",
+    "float32": "f",
+    "float64": "d",
+}
+
+
+def plain_format(parameter: Parameter) -> str | None:
+    """The `struct` format of a parameter that is one plain number."""
+    format = NUMBER_FORMATS.get(parameter.scalar or "")
+    is_plain = format and parameter.passing is Passing.VALUE and struct.calcsize("=" + format) == parameter.size
+    return format if is_plain else None
+
+
+class LAUNCHERS(Protocol):
+    """On a function: a quicker way to repeat a launch."""
+
+    def launcher(self, grid: Dim3, block: Dim3, shared_bytes: int) -> Launcher:
+        """It takes a queue and arguments as `QUEUE.launch` does, but plain numbers as they are.
+
+        If `struct` cannot pack one, its error passes through, and nothing is queued.
+        """
+
+
+class COMMAND(Protocol):
+    """A queued command that the driver timed."""
+
+    def is_done(self) -> bool: ...
+
+    def interval_ns(self) -> tuple[int, int]:
+        """Its start and end on the device's clock. Waits for the end."""
+
+
+@runtime_checkable
+class COMMAND_TIMES(Protocol):
+    """On a queue: the driver times each command, more exactly than an event pair around it."""
+
+    def last_command(self) -> COMMAND: ...
+
+    def collect_commands(self, into: list[COMMAND] | None) -> None:
+        """Appends each later command to the list, until called with None."""
+
+
+class HOLD(Protocol):
+    """Keeps a queue from running while the host fills it. It can be used again."""
+
+    def begin(self, queue: Any, limit_ms: float) -> None:
+        """The hold gives up by itself at the limit, even if the host is blocked."""
+
+    def release(self) -> None: ...
+
+    def gave_up(self) -> bool:
+        """Asked once the queue has passed the hold."""
+
+
+@runtime_checkable
+class HOLDS(Protocol):
+    """On a context."""
+
+    def create_hold(self) -> HOLD: ...
+
+
+@runtime_checkable
+class FOREIGN_QUEUES(Protocol):
+    """On a context: other libraries share it, and have queues of their own."""
+
+    def callers_queue(self) -> ForeignQueue | None:
+        """The first of `callers_queues` that is not None. Each launch asks, so it must be quick."""
+
+    def callers_queues(self) -> Sequence[ForeignQueue | None]:
+        """The current queue of each such library in use. None stands for the default queue."""
+
+    def adopt_queue(self, handle: int, owner: object) -> QUEUE: ...
+
+    def lend_queue(self, queue: Any) -> contextlib.AbstractContextManager[object]:
+        """Makes the queue current in those libraries."""
+
+
+@runtime_checkable
+class ALL_QUEUES(Protocol):
+    """On a context: ordering against every queue, including those that spoc has never seen."""
+
+    def make_all_wait(self, event: Any) -> None: ...
+    def record_all(self, event: Any) -> None: ...
+
+
+@runtime_checkable
+class PERSISTING_CACHE(Protocol):
+    """On a context: programs can pin cache lines, which a flush would not evict."""
+
+    def release_persisting_lines(self) -> None: ...
+
+
+class Activity(NamedTuple):
+    name: str
+    start_ns: int
+    end_ns: int
+    is_hold: bool
+
+
+class ACTIVITY_LOG(Protocol):
+    def take(self) -> list[Activity]:
+        """Waits for the device. Gives the kernels, copies and fills since the last call, as they were queued."""
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class ACTIVITY(Protocol):
+    """On a context: the driver's own record of all work, whoever queued it."""
+
+    def open_activity_log(self) -> ACTIVITY_LOG: ...
+
+
+class GRAPH(Protocol):
+    def launch(self, queue: Any) -> None: ...
+    def destroy(self) -> None: ...
+
+
+@runtime_checkable
+class GRAPHS(Protocol):
+    """On a context. Its queues then have `is_capturing()`."""
+
+    def capture(self, queue: Any, work: Callable[[], object]) -> GRAPH: ...
+
+
+class Telemetry(NamedTuple):
+    throttled_by: tuple[str, ...] = ()
+    other_processes: int = 0
+
+
+@runtime_checkable
+class TELEMETRY(Protocol):
+    """On a backend's module."""
+
+    def read_telemetry(self, index: int) -> Telemetry: ...

@@ -1,0 +1,38 @@
+"""Measurements that can be trusted: the device's own time, with an interval."""
+
+from typing import Any
+
+from spoc.bench.comparing import Comparison, compare
+from spoc.bench.event import Event
+from spoc.bench.flush import release_flush_buffer
+from spoc.bench.measurement import Measurement
+from spoc.bench.measuring import measure
+from spoc.bench.suppress import suppress_stdout_stderr
+from spoc.bench.triton_style import do_bench
+from spoc.device import get_device
+from spoc.protocol import Backend
+
+# Served by __getattr__, so that importing loads no driver.
+device: str
+IS_CUDA: bool
+
+__all__ = [
+    "IS_CUDA",
+    "Comparison",
+    "Event",
+    "Measurement",
+    "compare",
+    "device",
+    "do_bench",
+    "measure",
+    "release_flush_buffer",
+    "suppress_stdout_stderr",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "device":
+        return get_device().id
+    if name == "IS_CUDA":
+        return get_device().backend == Backend.CUDA
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,154 @@
+"""`compare`: which of several functions is fastest, if any is."""
+
+import math
+import random
+import statistics
+from collections.abc import Mapping, Sequence
+
+from attrs import frozen
+
+from spoc import checks
+from spoc.bench.intervals import RESOLUTION_MS, is_enough, median_interval
+from spoc.bench.measurement import Measurement, format_ms, read_telemetry, summarise
+from spoc.bench.measuring import check_settings
+from spoc.bench.rig import Work
+from spoc.bench.sampler import Sample, Sampler
+from spoc.bench.session import open_session
+from spoc.bench.stopping import Deadline, warm_up
+from spoc.device import Device
+from spoc.errors import ArgumentError, ArgumentTypeError
+
+# The chance of a false winner at one look. There are up to ten looks, which keeps the total near 2%.
+_RISK = 0.002
+_FEWEST_ROUNDS = 11
+# A smaller lead can come from where two buffers happen to lie, and need not show again.
+_LEAST_LEAD = 0.005
+
+
+@frozen(kw_only=True)
+class Comparison:
+    winner: str | None
+    """The candidate that beats every other; None for a tie."""
+    ties: tuple[str, ...]
+    """In a tie, the candidates that share the lead."""
+    ratios: Mapping[str, float]
+    """Each candidate's time over the first one's: below 1 is faster."""
+    intervals: Mapping[str, tuple[float, float]]
+    """Each ratio's 95% confidence interval."""
+    measurements: Mapping[str, Measurement]
+
+    def __str__(self) -> str:
+        names = {name: checks.printable(name) for name in self.ratios}
+        width = max(map(len, names.values()))
+        lines = [
+            _row(names[name].ljust(width), measured, self.ratios[name], self.intervals[name])
+            for name, measured in self.measurements.items()
+        ]
+        verdict = (
+            f"Tie: {', '.join(names[name] for name in self.ties)}"
+            if self.winner is None
+            else f"Winner: {names[self.winner]}"
+        )
+        return "\n".join([*lines, verdict])
+
+
+def _row(label: str, measured: Measurement, ratio: float, interval: tuple[float, float]) -> str:
+    kinds = "".join(f"  [{warning.partition(':')[0]}]" for warning in measured.warnings)
+    return f"{label}  {format_ms(measured.median_ms):>12}  {ratio:.3f}× ({interval[0]:.3f} to {interval[1]:.3f}){kinds}"
+
+
+def paired_ratios(times: Sequence[float], baseline: Sequence[float]) -> list[float]:
+    """Round by round, so that a drift in the device's speed cancels."""
+    return [a / b if b else math.inf if a else 1.0 for a, b in zip(times, baseline, strict=True)]
+
+
+def is_slower(times: Sequence[float], other: Sequence[float], risk: float = _RISK) -> bool:
+    ratios = paired_ratios(times, other)
+    lead_ms = statistics.median(a - b for a, b in zip(times, other, strict=True))
+    return (
+        is_enough(len(ratios), risk)
+        and median_interval(ratios, risk)[0] > 1
+        and statistics.median(ratios) > 1 + _LEAST_LEAD
+        and lead_ms > RESOLUTION_MS
+    )
+
+
+def leaders(times: Sequence[Sequence[float]]) -> list[int]:
+    """The fastest candidate, then those that are not surely slower."""
+    rounds = [statistics.median(column) or 1.0 for column in zip(*times, strict=True)]
+    order = sorted(range(len(times)), key=lambda index: statistics.median(paired_ratios(times[index], rounds)))
+    return [index for index in order if not is_slower(times[index], times[order[0]])]
+
+
+def interleave(
+    samplers: Sequence[Sampler], precision: float, budget: Deadline, fewest_rounds: int
+) -> list[list[Sample]]:
+    """One sample of each in every round. The order is random, so that no place in it favours anyone."""
+    samples: list[list[Sample]] = [[] for _ in samplers]
+    order, shuffler = list(range(len(samplers))), random.Random()
+    next_look = max(16, fewest_rounds)
+    while len(samples[0]) < fewest_rounds or not budget.has_passed:
+        shuffler.shuffle(order)
+        for index in order:
+            samples[index].append(samplers[index].take())
+        if len(samples[0]) == next_look:
+            times = [[sample.ms for sample in taken] for taken in samples]
+            fastest = times[leaders(times)[0]]
+            if all(_is_settled(other, fastest, precision) for other in times):
+                break
+            next_look *= 2
+    return samples
+
+
+def _is_settled(times: Sequence[float], fastest: Sequence[float], precision: float) -> bool:
+    baseline_ms = statistics.median(fastest)
+    if baseline_ms == 0:
+        return True
+    low, high = median_interval(paired_ratios(times, fastest), _RISK)
+    return (high - low) / 2 <= max(precision * low, RESOLUTION_MS / baseline_ms)
+
+
+def compare(
+    device: Device,
+    candidates: Mapping[str, Work],
+    setup: Work | None = None,
+    cache: str = "cold",
+    *,
+    precision: float = 0.01,
+    budget_ms: float = 2000.0,
+    method: str = "event",
+) -> Comparison:
+    """Times the candidates in turn, until their ratios are known to `precision` or `budget_ms` is spent.
+
+    It takes 11 rounds at least, since fewer cannot show a winner.
+    """
+    flush = check_settings(device, setup, cache, method, precision, budget_ms)
+    if not isinstance(candidates, Mapping):
+        raise ArgumentTypeError(f'candidates must be a dict such as {{"old": f, "new": g}}, not {candidates!r}.')
+    if len(candidates) < 2:
+        raise ArgumentError("compare needs two candidates or more. For one, use measure.")
+    for name, fn in candidates.items():
+        checks.function(f"The candidate {name!r}", fn)
+
+    with open_session(device, method, flush) as session:
+        samplers = [session.sampler(fn, setup) for fn in candidates.values()]
+        budget = Deadline(budget_ms)
+        warm_up(session, samplers, budget)
+        samples = interleave(samplers, precision, budget, _FEWEST_ROUNDS)
+        telemetry = read_telemetry(device)
+
+    names = list(candidates)
+    measurements = {
+        name: summarise(sampler, taken, precision, telemetry)
+        for name, sampler, taken in zip(names, samplers, samples, strict=True)
+    }
+    times = [measured.samples_ms for measured in measurements.values()]
+    ratios = {name: paired_ratios(measured.samples_ms, times[0]) for name, measured in measurements.items()}
+    ties = tuple(names[index] for index in leaders(times))
+    return Comparison(
+        winner=ties[0] if len(ties) == 1 else None,
+        ties=ties if len(ties) > 1 else (),
+        ratios={name: statistics.median(values) for name, values in ratios.items()},
+        intervals={name: median_interval(values) for name, values in ratios.items()},
+        measurements=measurements,
+    )

@@ -1,0 +1,76 @@
+"""Makes a device's caches cold."""
+
+from collections.abc import Callable
+
+from spoc.abilities import PERSISTING_CACHE
+from spoc.bench.own_kernels import own_kernel
+from spoc.device import Device, Stream, require_device, same_hardware
+from spoc.memory import Buffer, empty, release_cached_memory
+from spoc.memory.ordering import Use, submit
+from spoc.protocol import DeviceKind, Language
+
+_READS = 16
+# OpenCL's figure for a GPU can be an inner cache's: 4 MB on a card with 50. This covers any card so far.
+_UNCONFIRMED_CACHE_BYTES = 128 << 20
+
+
+def cache_sizes(device: Device) -> tuple[int, ...]:
+    """The best that any backend knows of this hardware's caches."""
+    return max((twin.info.cache_sizes for twin in same_hardware(device)), key=lambda sizes: sizes[-1:])
+
+
+def flush_bytes(device: Device) -> int:
+    info = device.info
+    is_confirmed = info.kind is DeviceKind.CPU or any(
+        t.info.language is Language.CUDA_CPP for t in same_hardware(device)
+    )
+    largest = max(cache_sizes(device), default=_UNCONFIRMED_CACHE_BYTES)
+    # Twice the cache, since its replacement is not strictly least recently used.
+    wanted = 2 * (largest if is_confirmed else max(largest, _UNCONFIRMED_CACHE_BYTES))
+    return min(wanted, info.max_allocation, info.total_memory // 8)
+
+
+class _Zeros:
+    def __init__(self, device: Device) -> None:
+        self.buffer: Buffer | None = None
+
+
+def prepare_flush(stream: Stream, element_bytes: int) -> Callable[[], None]:
+    """A function that queues one flush. All measurements on a device share one buffer."""
+    device = stream.device
+    block = min(256, device.info.max_threads_per_block)
+    with device._lock:
+        zeros = device._part(_Zeros)
+        if zeros.buffer is None:
+            step = 4 * _READS * block
+            buffer = empty(device, -(-flush_bytes(device) // step) * step, "uint8", stream=stream)
+            submit(
+                stream,
+                None,
+                stream._queue.fill,
+                (buffer._region, 0, buffer.num_bytes),
+                (buffer,),
+                (Use.WRITE,),
+            )
+            zeros.buffer = buffer
+        elements = zeros.buffer.reinterpret(f"uint{8 * element_bytes}")
+    kernel = own_kernel(device, "flush.cl", "spoc_flush", ELEMENT={1: "uchar", 4: "uint"}[element_bytes], READS=_READS)
+    context = device._context
+    release_lines = context.release_persisting_lines if isinstance(context, PERSISTING_CACHE) else lambda: None
+
+    def flush() -> None:
+        release_lines()
+        kernel(elements, grid=elements.size // (_READS * block), block=block, stream=stream)
+
+    return flush
+
+
+def empty_launch(device: Device) -> Callable[[], None]:
+    kernel = own_kernel(device, "flush.cl", "spoc_empty", ELEMENT="uint", READS=_READS)
+    return lambda: kernel(grid=1, block=1)
+
+
+def release_flush_buffer(device: Device) -> None:
+    """Frees the buffer that cold measurements share. The next one allocates it again."""
+    require_device(device)._part(_Zeros).buffer = None
+    release_cached_memory(device)

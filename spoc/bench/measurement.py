@@ -1,0 +1,91 @@
+"""The result of measuring, and the warnings that go with it."""
+
+import statistics
+from collections.abc import Sequence
+
+from attrs import field, frozen
+
+from spoc import registry
+from spoc.abilities import TELEMETRY, Telemetry
+from spoc.bench.intervals import is_tight, median_interval
+from spoc.bench.sampler import Sample, Sampler
+from spoc.bench.stopwatches import EVENT_PAIR_READING
+from spoc.device import Device, same_hardware
+from spoc.profiling import is_enabled
+
+NO_DEVICE_WORK = "no device work"
+SYNCHRONISES = "synchronises"
+
+
+@frozen(kw_only=True)
+class Measurement:
+    """A function's time on a device, from its first command's start to its last one's end."""
+
+    device: str
+    samples_ms: tuple[float, ...] = field(repr=False)
+    median_ms: float
+    interval_ms: tuple[float, float]
+    """The median's 95% confidence interval."""
+    host_ms: float
+    """The median time that the call took on the host."""
+    method: str
+    warnings: tuple[str, ...]
+    """Each starts with its kind, such as "noise:"."""
+    flops_per_second: float | None = None
+    bytes_per_second: float | None = None
+    share_of_peak_flops: float | None = None
+    share_of_peak_bandwidth: float | None = None
+
+    def __str__(self) -> str:
+        low, high = map(format_ms, self.interval_ms)
+        lines = [f"{format_ms(self.median_ms)} ({low} to {high}; {len(self.samples_ms)} samples; {self.method})"]
+        for rate, unit, share in (
+            (self.flops_per_second, "GFLOP/s", self.share_of_peak_flops),
+            (self.bytes_per_second, "GB/s", self.share_of_peak_bandwidth),
+        ):
+            if rate is not None and share is not None:
+                lines.append(f"{rate / 1e9:,.1f} {unit}, {share:.0%} of the measured peak")
+        return "\n  ".join([*lines, *self.warnings])
+
+
+def format_ms(ms: float) -> str:
+    return f"{ms * 1000:.2f} µs" if ms < 1 else f"{ms:,.3f} ms"
+
+
+def read_telemetry(device: Device) -> Telemetry:
+    for twin in same_hardware(device):
+        if isinstance(backend := registry.load_backend(twin.backend), TELEMETRY):
+            return backend.read_telemetry(twin._index)
+    return Telemetry()
+
+
+def summarise(sampler: Sampler, samples: Sequence[Sample], precision: float, telemetry: Telemetry) -> Measurement:
+    times = tuple(sample.ms for sample in samples)
+    median, (low, high) = statistics.median(times), median_interval(times)
+    warnings = {
+        f"{NO_DEVICE_WORK}: the function queued nothing on this device. Is it the right one?": median == 0,
+        f"{SYNCHRONISES}: the function waits for the device or stalls, so it was timed without a hold, and "
+        "host delays are included. Take the wait out of it.": not sampler.is_held and sampler.rig.bench.hold,
+        "other streams: the function leaves work on another library's stream. It is counted, a little "
+        "less exactly.": sampler.found_other_streams,
+        f"noise: the median is only known to lie between {format_ms(low)} and {format_ms(high)}. Raise "
+        "budget_ms, or quieten the machine.": median and not is_tight(times, precision),
+        f"throttling: the device has lowered its clocks ({', '.join(telemetry.throttled_by)}). Use compare, "
+        "which interleaves.": telemetry.throttled_by,
+        f"another process: {telemetry.other_processes} more use this GPU, and may take its time.": (
+            telemetry.other_processes
+        ),
+        f"bad readings: the driver reported {sampler.dropped} impossible times, which were dropped.": sampler.dropped,
+        "profiling: it is on, and its events add to each launch. Call spoc.disable().": (
+            is_enabled() and EVENT_PAIR_READING in sampler.method
+        ),
+    }
+    return Measurement(
+        device=sampler.rig.stream.device.id,
+        samples_ms=times,
+        median_ms=median,
+        interval_ms=(low, high),
+        host_ms=statistics.median(sample.host_ms for sample in samples),
+        method=sampler.method,
+        warnings=tuple(text for text, applies in warnings.items() if applies),
+    )

@@ -1,0 +1,73 @@
+"""`measure`: one function's time."""
+
+from typing import Any
+
+import attrs
+
+from spoc import checks
+from spoc.bench.measurement import Measurement, read_telemetry, summarise
+from spoc.bench.peaks import arithmetic_type, peak_bytes_per_second, peak_flops_per_second
+from spoc.bench.rig import Work
+from spoc.bench.session import check_method, open_session
+from spoc.bench.stopping import Deadline, sample_until_tight, warm_up
+from spoc.device import Device, require_device
+from spoc.errors import ArgumentError
+
+
+def check_settings(
+    device: Device, setup: Work | None, cache: str, method: str, precision: float, budget_ms: float
+) -> int | None:
+    """Returns the width of the flush's elements; None for no flush."""
+    require_device(device)
+    if setup is not None:
+        checks.function("setup", setup)
+    if cache not in ("cold", "warm"):
+        raise ArgumentError(f'cache must be "cold" or "warm", not {cache!r}.')
+    check_method("method", method)
+    checks.real_number("precision", precision)
+    checks.real_number("budget_ms", budget_ms, allow_zero=False)
+    return 4 if cache == "cold" else None
+
+
+def measure(
+    device: Device,
+    fn: Work,
+    setup: Work | None = None,
+    cache: str = "cold",
+    *,
+    flops: float | None = None,
+    bytes: float | None = None,
+    dtype: Any = "float32",
+    precision: float = 0.01,
+    budget_ms: float = 1000.0,
+    method: str = "event",
+) -> Measurement:
+    """The device's time for `fn`, free of host delay and of the timer's own offset.
+
+    It warms up, then samples until the median is known to `precision` or `budget_ms` is spent. `setup`
+    runs untimed before each call. With `flops` (of type `dtype`) or `bytes` for one call, the result also
+    has the rate, and its share of the device's measured peak.
+    """
+    flush = check_settings(device, setup, cache, method, precision, budget_ms)
+    checks.function("fn", fn)
+    for name, amount in (("flops", flops), ("bytes", bytes)):
+        if amount is not None:
+            checks.real_number(name, amount)
+    arithmetic = arithmetic_type(device, dtype)
+
+    with open_session(device, method, flush) as session:
+        sampler = session.sampler(fn, setup)
+        budget = Deadline(budget_ms)
+        warm_up(session, [sampler], budget)
+        samples = sample_until_tight(sampler, precision, budget)
+        result = summarise(sampler, samples, precision, read_telemetry(device))
+
+    if flops is not None and result.median_ms:
+        rate = flops / result.median_ms * 1000
+        share = rate / peak_flops_per_second(device, arithmetic)
+        result = attrs.evolve(result, flops_per_second=rate, share_of_peak_flops=share)
+    if bytes is not None and result.median_ms:
+        rate = bytes / result.median_ms * 1000
+        share = rate / peak_bytes_per_second(device)
+        result = attrs.evolve(result, bytes_per_second=rate, share_of_peak_bandwidth=share)
+    return result

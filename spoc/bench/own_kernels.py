@@ -1,0 +1,20 @@
+"""The kernels that measuring itself needs."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+from spoc import options
+from spoc.compiler.build import compile_binary, prepare
+from spoc.compiler.kernel import Kernel
+from spoc.compiler.source import read_source
+from spoc.device import Device
+
+
+@functools.cache
+def own_kernel(device: Device, file_name: str, name: str, **defines: Any) -> Kernel:
+    """Its launches stay out of the profiling statistics."""
+    text = prepare(read_source(Path(__file__).with_name(file_name), device.backend), device.info.language, defines)
+    kernel = Kernel(device, name, compile_binary(device._compiler, text, name, options.default_cache_dir()), text)
+    kernel._profiled_as = None
+    return kernel

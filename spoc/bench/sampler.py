@@ -1,0 +1,110 @@
+"""Samples of one function. It finds out how the function can be timed, and drops readings that cannot be."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+from typing import NamedTuple
+
+from spoc.bench.rig import Raw, Rig, Work
+from spoc.bench.stopwatches import NO_WORK, Stopwatch
+from spoc.errors import DeviceError
+
+# A hold outlasts the function's host time by this much. A function that synchronises loses it once or twice.
+_HOLD_MARGIN_MS = 12.0
+_LONGEST_FIRST_HOLD_MS = 40.0
+_MOST_RETAKES = 20
+_MOST_GIVE_UPS_IN_A_ROW = 2
+_PROBES = 2
+
+
+class Sample(NamedTuple):
+    ms: float
+    host_ms: float
+
+
+class Sampler:
+    def __init__(self, rig: Rig, stopwatch: Stopwatch, work: Work, setup: Work | None) -> None:
+        self.rig = rig
+        self.is_held = rig.bench.hold is not None
+        self.found_other_streams = False
+        self.dropped = 0
+        self.method = ""
+        self._stopwatch, self._work, self._setup = stopwatch, work, setup
+        self._host_ms = 0.0
+        self._has_held = False
+        self._give_ups = 0
+
+    def first_call(self) -> None:
+        """Unheld and untimed, since it may compile, load or allocate."""
+        self._prepare()
+        before = time.perf_counter()
+        self._work()
+        self._host_ms = (time.perf_counter() - before) * 1000
+        self.rig.stream.device.synchronize()
+
+    def take(self) -> Sample:
+        for _ in range(_MOST_RETAKES):
+            was_held = self.is_held
+            raw = self._read(self._stopwatch)
+            if was_held and raw.gave_up:
+                continue
+            ms = self.rig.corrected_ms(raw.reading, self._stopwatch)
+            if not math.isnan(ms):
+                if raw.reading is not NO_WORK or not self.method:
+                    self.method = f"{'held ' if was_held else ''}{raw.reading.instrument}"
+                return Sample(ms, raw.host_ms)
+            self.dropped += 1
+        raise DeviceError(
+            f"The driver of {self.rig.stream.device.id} keeps reporting impossible times, last "
+            f"{raw.reading.ms} ms. Update the driver, or time on the host with spoc.cpu_timed."
+        )
+
+    def look_for_other_streams(self, wider: Stopwatch) -> None:
+        """Changes to the wider stopwatch if it sees more. Otherwise the narrow one is the more exact."""
+        narrow, wide = [], []
+        for _ in range(_PROBES):
+            narrow.append(self.take().ms)
+            if not self.is_held:
+                return
+            raw = self._read(wider)
+            wide.append(math.nan if raw.gave_up else self.rig.corrected_ms(raw.reading, wider))
+        if all(ms > 1.05 * max(narrow) + 0.002 * bool(max(narrow)) for ms in wide):
+            self._stopwatch, self.found_other_streams = wider, True
+
+    def _prepare(self) -> None:
+        if self._setup:
+            self._setup()
+            self.rig.stream.device.synchronize()
+
+    def _read(self, stopwatch: Stopwatch) -> Raw:
+        self._prepare()
+        if not self.is_held:
+            # An instrument may need the hold as a marker. With no limit, it holds nothing back.
+            return self.rig.read(self._work, stopwatch, 0.0 if stopwatch.needs_hold else None)
+        limit_ms = 1.25 * self._host_ms + _HOLD_MARGIN_MS
+        if not self._has_held and not self._give_ups:
+            limit_ms = min(limit_ms, _LONGEST_FIRST_HOLD_MS)
+        raw = self.rig.read(self._work, stopwatch, limit_ms)
+        if raw.gave_up:
+            self._learn_from_giving_up(raw.host_ms, limit_ms)
+        else:
+            self._has_held, self._give_ups, self._host_ms = True, 0, max(raw.host_ms, 0.9 * self._host_ms)
+        return raw
+
+    def _learn_from_giving_up(self, held_host_ms: float, limit_ms: float) -> None:
+        """Either the host was slow, or the function waits for the device and so for the hold."""
+        self._give_ups += 1
+        self._prepare()
+        free = self.rig.read(self._work, self._stopwatch, 0.0 if self._stopwatch.needs_hold else None)
+        was_delayed = held_host_ms - free.host_ms > limit_ms / 2
+        self._host_ms = free.host_ms
+        # A short hold is cheap to try again, in case the host only stalled.
+        is_certain = was_delayed and not self._has_held and limit_ms > 1.5 * _HOLD_MARGIN_MS
+        if is_certain or self._give_ups >= _MOST_GIVE_UPS_IN_A_ROW + self._has_held:
+            self.is_held = False
+
+
+def median_ms(samples: list[Sample]) -> float:
+    return statistics.median(sample.ms for sample in samples)

@@ -1,0 +1,110 @@
+"""`do_bench`, as users of TileLang and Triton know it."""
+
+import functools
+import numbers
+import statistics
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from spoc import checks
+from spoc.abilities import Telemetry
+from spoc.bench.callers_device import callers_device
+from spoc.bench.measurement import NO_DEVICE_WORK, SYNCHRONISES, summarise
+from spoc.bench.rig import Work
+from spoc.bench.sampler import Sample, Sampler
+from spoc.bench.session import check_method, open_session
+from spoc.bench.stopping import Deadline
+from spoc.errors import ArgumentError, ArgumentTypeError, SpocWarning
+
+_RETURN_MODES: dict[str, Callable[[Any], Any]] = {
+    "min": min,
+    "max": max,
+    "mean": statistics.fmean,
+    "median": statistics.median,
+    "all": list,
+}
+
+
+def do_bench(
+    fn: Work,
+    warmup: float = 25,
+    rep: float = 100,
+    _n_warmup: int = 0,
+    _n_repeat: int = 0,
+    quantiles: Sequence[float] | None = None,
+    fast_flush: bool = True,
+    backend: str = "event",
+    return_mode: str = "mean",
+    *,
+    grad_to_none: Iterable[Any] | None = None,
+    device: Any = None,
+) -> Any:
+    """The device's milliseconds for `fn`, with a cold cache.
+
+    `warmup` and `rep` are budgets in ms, and `_n_warmup` and `_n_repeat` counts that override them.
+    `quantiles` override `return_mode`; one quantile gives a float, and several a list in their order.
+    `fast_flush` flushes with 4-byte elements, else with 1-byte ones. `backend` is "event", "cupti" or
+    "cudagraph". The `.grad` of each of `grad_to_none` is cleared before each call.
+    """
+    checks.function("fn", fn)
+    warmup, rep = checks.real_number("warmup", warmup), checks.real_number("rep", rep)
+    checks.whole_number("_n_warmup", _n_warmup, 0)
+    checks.whole_number("_n_repeat", _n_repeat, 0)
+    check_method("backend", backend)
+    if not isinstance(return_mode, str) or return_mode not in _RETURN_MODES:
+        raise ArgumentError(f"return_mode must be one of {', '.join(map(repr, _RETURN_MODES))}, not {return_mode!r}.")
+    if not isinstance(fast_flush, bool | np.bool_ | int):
+        raise ArgumentTypeError(f"fast_flush must be True or False, not {fast_flush!r}.")
+    fractions = None if quantiles is None else _check_quantiles(quantiles)
+    setup = None if grad_to_none is None else functools.partial(_clear_gradients, _check_tensors(grad_to_none))
+
+    with open_session(callers_device(device), backend, 4 if fast_flush else 1) as session:
+        sampler = session.sampler(fn, setup)
+        _take(sampler, _n_warmup, warmup, fewest=0)
+        if session.was_asleep:
+            session.rig.bench.offsets.clear()  # they were taken at the lower clocks
+        samples = _take(sampler, _n_repeat, rep, fewest=1)
+
+    measured = summarise(sampler, samples, 1.0, Telemetry())
+    for warning in measured.warnings:
+        if warning.startswith((NO_DEVICE_WORK, SYNCHRONISES)):
+            warnings.warn(f"do_bench on {measured.device}: {warning}", SpocWarning, stacklevel=2)
+    if fractions is None:
+        return _RETURN_MODES[return_mode](measured.samples_ms)
+    values = np.quantile(measured.samples_ms, fractions).tolist()
+    return values[0] if len(values) == 1 else values
+
+
+def _take(sampler: Sampler, count: int, budget_ms: float, fewest: int) -> list[Sample]:
+    samples: list[Sample] = []
+    budget = Deadline(0 if count else budget_ms)
+    while len(samples) < (count or fewest) or not budget.has_passed:
+        samples.append(sampler.take())
+    return samples
+
+
+def _check_quantiles(quantiles: Any) -> list[float]:
+    if isinstance(quantiles, numbers.Real):
+        quantiles = [quantiles]
+    if isinstance(quantiles, str) or not isinstance(quantiles, Iterable):
+        raise ArgumentTypeError(f"quantiles must be a list of numbers, such as [0.5, 0.2, 0.8], not {quantiles!r}.")
+    fractions = [checks.real_number("Each of quantiles", value) for value in quantiles]
+    if not fractions or max(fractions) > 1:
+        raise ArgumentError(f"quantiles must hold one or more numbers from 0 to 1, not {fractions}.")
+    return fractions
+
+
+def _check_tensors(tensors: Any) -> list[Any]:
+    is_list = isinstance(tensors, Iterable) and not hasattr(tensors, "grad")
+    listed = list(tensors) if is_list else []
+    if not is_list or not all(hasattr(tensor, "grad") for tensor in listed):
+        raise ArgumentTypeError("grad_to_none must be a list of tensors, each with a .grad.")
+    return listed
+
+
+def _clear_gradients(tensors: list[Any]) -> None:
+    for tensor in tensors:
+        tensor.grad = None

@@ -1,0 +1,111 @@
+"""`spoc cache`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spoc.bench.measurement import format_ms
+from spoc.checks import format_table, printable
+from spoc.cli.common import CacheOption, DeviceOption, JsonOption, new_app, print_json
+from spoc.device import get_device
+from spoc.errors import ArgumentError, SpocError
+from spoc.tuning import TuningConfig, exports
+from spoc.tuning.engine import chosen_finalist, runs_of
+from spoc.tuning.records import format_params
+from spoc.tuning.store import Run, Store, open_store
+
+_LISTED = ("kernel", "arguments", "backend", "platform", "device_name", "driver", "verified", "updated")
+
+app = new_app("List, export, import or clear tuning results.")
+
+
+def _open(cache_dir: Path | None, device: str | None) -> tuple[Store, list[Run]]:
+    store = open_store(TuningConfig(cache_dir=cache_dir).cache_dir)
+    return store, store.runs() if device is None else runs_of(store, get_device(device))
+
+
+def _say(json: bool, verb: str, count: int, ending: str = "") -> None:
+    if json:
+        print_json({verb.lower(): count})
+    else:
+        print(printable(f"{verb} {count} result{'s' * (count != 1)}{ending}."))
+
+
+def _require_saved(store: Store) -> None:
+    if not store.is_on_disk:
+        raise SpocError(f"Cannot write {store.path}. Free some space, or pass another --cache-dir.")
+
+
+@app.command("list")
+def list_results(device: DeviceOption = None, cache_dir: CacheOption = None, json: JsonOption = False) -> None:
+    """List the stored results, the latest first."""
+    store, runs = _open(cache_dir, device)
+    entries, rows = [], [["Kernel", "Arguments", "Device", "Trials", "Time", "Winner"]]
+    threshold = TuningConfig().min_improvement_threshold
+    for run in runs:
+        trials = store.trials(run)
+        winner = run.finalists[chosen_finalist(run, threshold)]["params"] if run.finalists else {}
+        time_ms = next((trial.time_ms for trial in trials if run.finalists and trial.params == winner), None)
+        described = {name: getattr(run, name) for name in _LISTED}
+        entries.append(
+            described | {"trials": len(trials), "time_ms": time_ms, "params": winner if run.finalists else None}
+        )
+        verdict = format_params(winner) + " (unverified)" * (not run.verified) if run.finalists else "(unfinished)"
+        where = f"{run.device_name} ({run.backend})"
+        rows.append(
+            [
+                run.kernel,
+                run.arguments,
+                where,
+                str(len(trials)),
+                format_ms(time_ms) if time_ms else "",
+                verdict,
+            ]
+        )
+    if json:
+        print_json(entries)
+    else:
+        print(format_table(rows, right=(3, 4)) if runs else printable(f"No results in {store.path}. Try `spoc tune`."))
+
+
+@app.command("export")
+def export_results(
+    file: Annotated[Path, typer.Argument(help="The JSON file to write.")],
+    device: DeviceOption = None,
+    cache_dir: CacheOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Write the finished results as JSON, for an application to ship."""
+    _say(json, "Exported", exports.export_runs(*_open(cache_dir, device), file), f" to {file}")
+
+
+@app.command("import")
+def import_results(
+    file: Annotated[Path, typer.Argument(help="A file from `spoc cache export`.")],
+    device: DeviceOption = None,
+    cache_dir: CacheOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Add an export's results, unless newer ones are stored."""
+    store, _ = _open(cache_dir, None)
+    count = exports.import_runs(store, file, None if device is None else get_device(device).name)
+    _require_saved(store)
+    _say(json, "Imported", count)
+
+
+@app.command("clear")
+def clear_results(
+    device: DeviceOption = None,
+    every_device: Annotated[bool, typer.Option("--all", help="Clear every device's results.")] = False,
+    cache_dir: CacheOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Forget one device's results: by default, the default device's."""
+    if every_device and device is not None:
+        raise ArgumentError("Pass --all or --device, not both.")
+    chosen = None if every_device else get_device(device)
+    store, runs = _open(cache_dir, chosen.id if chosen else None)
+    store.delete(runs)
+    _require_saved(store)
+    _say(json, "Cleared", len(runs), f" of {chosen.id} ({chosen.name})" if chosen else "")

@@ -1,0 +1,42 @@
+"""Follows a timed function onto the other streams that it uses."""
+
+import threading
+from collections.abc import Callable
+
+from spoc.device import Stream
+from spoc.protocol import EVENT
+
+
+class _Timings(threading.local):
+    def __init__(self) -> None:
+        # For each timing in progress: its start; its streams, the first being the one that it runs on;
+        # and what else to do with a new one.
+        self.open: list[tuple[EVENT, list[Stream], Callable[[Stream], None] | None]] = []
+
+
+timings = _Timings()
+
+
+def _notice(stream: Stream) -> None:
+    for start, streams, on_new_stream in timings.open:
+        if stream.device is streams[0].device and stream not in streams:
+            stream._queue.wait(start)  # or its work could run before the clock starts
+            streams.append(stream)
+            if on_new_stream:
+                on_new_stream(stream)
+
+
+Stream._on_use = _notice
+
+
+def gather(streams: list[Stream]) -> None:
+    """Makes the first stream wait for the others."""
+    device = streams[0].device
+    with device._lock:
+        for stream in streams[1:]:
+            end = device._context.create_event()
+            try:
+                end.record(stream._queue)
+                streams[0]._queue.wait(end)
+            finally:
+                end.destroy()

@@ -1,0 +1,40 @@
+"""The table that closes a tuning run."""
+
+from collections import Counter
+
+from spoc.bench.measurement import format_ms
+from spoc.checks import format_table, printable
+from spoc.tuning import Trial, TrialStatus, TuningResult
+from spoc.tuning.records import format_params
+
+_ROWS = 5
+
+
+def _first_line(message: str) -> str:
+    lines = message.splitlines() or [""]
+    return next((line for line in lines if "error" in line), lines[0]).strip()
+
+
+def leading_trials(result: TuningResult) -> str:
+    """The fastest few, the default, and one example of each kind of failure."""
+    working = sorted((trial for trial in result.trials if trial.score is not None), key=lambda trial: trial.score or 0)
+    shown = [t for place, t in enumerate(working) if place < _ROWS or t in (result.best, result.default)]
+
+    def row(trial: Trial) -> list[str]:
+        roles = {
+            "winner": trial == result.best,
+            "tie": trial in result.ties,
+            "default": trial == result.default,
+        }
+        notes = ", ".join(role for role, applies in roles.items() if applies)
+        return [*map(str, trial.params.values()), format_ms(trial.time_ms or 0), notes]
+
+    names = list(result.best.params)
+    lines = [format_table([[*names, "Time", ""], *map(row, shown)], right=range(len(names) + 1))]
+    for status, count in Counter(trial.status for trial in result.trials).items():
+        if status is not TrialStatus.OK:
+            example = next(trial for trial in result.trials if trial.status is status)
+            lines.append(
+                printable(f"{count} {status}, such as {format_params(example.params)}: {_first_line(example.message)}")
+            )
+    return "\n".join(lines)

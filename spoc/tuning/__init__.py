@@ -1,0 +1,19 @@
+"""Finds the fastest correct way to compile and launch a kernel. It knows no operation."""
+
+from spoc.tuning.config import TuningConfig
+from spoc.tuning.problem import Problem
+from spoc.tuning.records import Progress, Trial, TrialStatus, TuningResult
+from spoc.tuning.searching import Strategy, search
+from spoc.tuning.space import Space
+
+__all__ = [
+    "Problem",
+    "Progress",
+    "Space",
+    "Strategy",
+    "Trial",
+    "TrialStatus",
+    "TuningConfig",
+    "TuningResult",
+    "search",
+]

@@ -1,0 +1,65 @@
+"""Compares a candidate's output with what was expected."""
+
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+from numpy.typing import NDArray
+
+from spoc.memory.dtypes import is_floating
+
+# Room for another order of summation, but not for a missing term.
+_TOLERANCES = {"float16": 1e-2, "bfloat16": 4e-2, "float32": 1e-4, "complex64": 1e-4}
+_DOUBLE_TOLERANCE = 1e-9
+_CHUNK = 1 << 16
+
+
+@frozen
+class Tolerance:
+    """An element passes if |actual - expected| <= atol + rtol * |expected|. None suits the dtype."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+
+def _typical_size(expected: NDArray[Any]) -> float:
+    """Sums cancel to near zero here and there, and their error is that of their neighbours."""
+    sizes = np.abs(_widen(expected[:: max(expected.size // _CHUNK, 1) | 1]))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return float(np.median(sizes)) if sizes.size else 0.0
+
+
+def _widen(values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype.char in "fdFD":
+        return values
+    return values.astype(np.float32 if is_floating(values.dtype) else np.float64)
+
+
+def find_difference(actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance) -> str | None:
+    """Says where two arrays of one size differ; None if they agree. NaN equals only NaN."""
+    if actual.dtype.names:
+        found = ((name, find_difference(actual[name], expected[name], tolerance)) for name in actual.dtype.names)
+        return next((f"field {name}: {difference}" for name, difference in found if difference), None)
+    shape, actual, expected = actual.shape, actual.reshape(-1), expected.reshape(-1)
+    if is_floating(actual.dtype):
+        rtol = _TOLERANCES.get(actual.dtype.name, _DOUBLE_TOLERANCE) if tolerance.rtol is None else tolerance.rtol
+        atol = rtol * _typical_size(expected) if tolerance.atol is None else tolerance.atol
+    else:
+        rtol, atol = tolerance.rtol or 0.0, tolerance.atol or 0.0
+
+    # In chunks, so that the temporaries stay in the cache.
+    for start in range(0, actual.size, _CHUNK):
+        got, wanted = actual[start : start + _CHUNK], expected[start : start + _CHUNK]
+        with np.errstate(all="ignore"):
+            if rtol or atol or is_floating(got.dtype):
+                got, wanted = _widen(got), _widen(wanted)
+                if (np.abs(got - wanted) < atol + rtol * np.abs(wanted)).all():
+                    continue
+                agrees = np.isclose(got, wanted, rtol, atol, equal_nan=True)
+            else:
+                agrees = got == wanted
+        if not agrees.all():
+            at = int(agrees.argmin())
+            index = ", ".join(str(int(part)) for part in np.unravel_index(start + at, shape or (1,)))
+            return f"element [{index}] is {got[at]}, and should be {wanted[at]} (rtol {rtol:.2g}, atol {atol:.2g})"
+    return None

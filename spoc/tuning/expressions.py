@@ -1,0 +1,229 @@
+"""Evaluates the expressions in constraints, grids and tuning files. They are data: nothing reaches `eval`."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import math
+import operator
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from spoc.errors import ArgumentError
+
+MOST_CHARACTERS = 10_000
+MOST_NESTING = 50
+MOST_BITS = 128
+MOST_ITEMS = 100_000
+"""In all the lists that one evaluation builds or walks."""
+
+
+class _Scope:
+    __slots__ = ("items_left", "loop_variables", "values")
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values, self.items_left = values, MOST_ITEMS
+        self.loop_variables: dict[str, Any] = {}
+
+    def admit(self, value: Any) -> Any:
+        if type(value) is int and value.bit_length() > MOST_BITS:
+            raise OverflowError(f"a number has more than {MOST_BITS} bits")
+        if isinstance(value, list | tuple | range | str):
+            self.spend(len(value))
+            if isinstance(value, list | tuple):
+                # Shared inner lists would otherwise make a comparison take exponential time.
+                for item in value:
+                    self.admit(item)
+        return value
+
+    def spend(self, items: int) -> None:
+        self.items_left -= items
+        if self.items_left < 0:
+            raise OverflowError(f"it handles more than {MOST_ITEMS:,} items")
+
+
+_Step = Callable[[_Scope], Any]
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if isinstance(base, int) and isinstance(exponent, int):
+        if abs(base) > 1 and exponent > MOST_BITS:
+            raise OverflowError(f"a number has more than {MOST_BITS} bits")
+        return base**exponent
+    return math.pow(base, exponent)
+
+
+def _on_numbers(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Python would also repeat lists and format text, which can take any amount of memory."""
+
+    def apply(left: Any, right: Any) -> Any:
+        if not isinstance(left, int | float) or not isinstance(right, int | float):
+            raise TypeError("this operator takes numbers")
+        return function(left, right)
+
+    return apply
+
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: _on_numbers(operator.mul),
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: _on_numbers(operator.mod),
+    ast.Pow: _power,
+    ast.LShift: _on_numbers(lambda value, bits: value << min(bits, MOST_BITS + 1)),
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Invert: lambda value: ~operator.index(value),
+    ast.Not: operator.not_,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: lambda item, items: item in list(items),
+    ast.NotIn: lambda item, items: item not in list(items),
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{function.__name__: function for function in (abs, all, any, float, int, len, list, max, min, range)},
+    **{function.__name__: function for function in (math.ceil, math.floor, math.gcd, math.log2, math.sqrt)},
+    "cdiv": lambda count, step: -(-count // step),
+    "pow": _power,
+    "round": lambda value: round(value),
+    "sum": lambda values: sum(values),
+}
+
+
+class Expression:
+    """Arithmetic, comparisons, `and`, `or`, `not`, `x if c else y`, lists and a few functions."""
+
+    def __init__(self, text: str, known_names: Collection[str]) -> None:
+        self.text = text
+        self._shown = repr(text if len(text) <= 120 else f"{text[:117]}...")
+        self._known = set(known_names)
+        self.names: set[str] = set()
+        if len(text) > MOST_CHARACTERS:
+            raise self._refusal(f"is longer than {MOST_CHARACTERS:,} characters. Shorten it")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(" ".join(text.split()), mode="eval")
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            reason = getattr(error, "msg", "too complex")
+            raise self._refusal(f"cannot be read ({reason}). Write it as in Python: and, or, not, ==") from None
+        self._run = self._compile(tree.body, 0, frozenset())
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        try:
+            return self._run(_Scope(values))
+        except (ArithmeticError, TypeError, ValueError, LookupError) as error:
+            used = ", ".join(f"{name}={values[name]!r}" for name in sorted(self.names))
+            raise self._refusal(f"cannot be evaluated{f' with {used}' if used else ''}: {error}") from None
+
+    def _refusal(self, reason: str) -> ArgumentError:
+        return ArgumentError(f"The expression {self._shown} {reason}.")
+
+    def _compile(self, node: ast.expr, depth: int, bound: frozenset[str]) -> _Step:
+        if depth > MOST_NESTING:
+            raise self._refusal(f"nests more than {MOST_NESTING} deep. Split it")
+
+        def part(child: ast.expr, more: frozenset[str] = frozenset()) -> _Step:
+            return self._compile(child, depth + 1, bound | more)
+
+        match node:
+            case ast.Constant(value=int() | float() | str() as constant):
+                return lambda scope: scope.admit(constant)
+            case ast.Name(id=name) if name in bound:
+                return lambda scope: scope.admit(scope.loop_variables[name])
+            case ast.Name(id=name):
+                self._use(name)
+                return lambda scope: scope.values[name]
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                steps = [part(item) for item in items]
+                return lambda scope: scope.admit([step(scope) for step in steps])
+            case ast.UnaryOp(op=op, operand=operand):
+                return self._apply(_OPERATORS[type(op)], [part(operand)])
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+                return self._apply(_OPERATORS[type(op)], [part(left), part(right)])
+            case ast.Subscript(value=items_node, slice=index):
+                return self._apply(operator.getitem, [part(items_node), part(index)])
+            case ast.Call(
+                func=ast.Name(id=name) | ast.Attribute(value=ast.Name(id="math"), attr=name),
+                args=args,
+                keywords=[],
+            ) if name in _FUNCTIONS:
+                return self._apply(_FUNCTIONS[name], [part(arg) for arg in args])
+            case ast.IfExp(test=test, body=body, orelse=orelse):
+                condition, chosen, otherwise = part(test), part(body), part(orelse)
+                return lambda scope: chosen(scope) if condition(scope) else otherwise(scope)
+            case ast.BoolOp(op=connective, values=operands):
+                return _short_circuit(isinstance(connective, ast.Or), [part(operand) for operand in operands])
+            case ast.Compare(left=left, ops=ops, comparators=others) if all(type(op) in _OPERATORS for op in ops):
+                return _chain(part(left), [(_OPERATORS[type(op)], part(o)) for op, o in zip(ops, others, strict=True)])
+            case ast.ListComp(
+                elt=element, generators=[ast.comprehension(target=ast.Name(id=name), is_async=0) as loop]
+            ):
+                inner = frozenset([name])
+                filters = [part(test, inner) for test in loop.ifs]
+                cost = sum(1 for _ in ast.walk(node)) // 16 + 1
+                return _comprehension(name, part(loop.iter), filters, part(element, inner), cost)
+        raise self._refusal(
+            f"holds {ast.unparse(node)[:60]!r}, which is not allowed. Use numbers, names, arithmetic, comparisons, "
+            f"lists and these functions: {', '.join(sorted(_FUNCTIONS))}"
+        )
+
+    def _use(self, name: str) -> None:
+        if name not in self._known:
+            by_upper = {known.upper(): known for known in self._known}
+            near = difflib.get_close_matches(name.upper(), by_upper, 1)
+            remedy = f"Did you mean {by_upper[near[0]]!r}?" if near else "Check its spelling."
+            raise self._refusal(
+                f"uses the unknown name {name!r}. {remedy} Known names: {', '.join(sorted(self._known)) or 'none'}"
+            )
+        self.names.add(name)
+
+    @staticmethod
+    def _apply(function: Callable[..., Any], operands: list[_Step]) -> _Step:
+        return lambda scope: scope.admit(function(*[operand(scope) for operand in operands]))
+
+
+def _short_circuit(stop_on: bool, operands: list[_Step]) -> _Step:
+    def run(scope: _Scope) -> Any:
+        for operand in operands:
+            if bool(value := operand(scope)) is stop_on:
+                break
+        return value
+
+    return run
+
+
+def _chain(first: _Step, links: list[tuple[Callable[..., Any], _Step]]) -> _Step:
+    def run(scope: _Scope) -> bool:
+        left = first(scope)
+        for holds, operand in links:
+            if not holds(left, right := operand(scope)):
+                return False
+            left = right
+        return True
+
+    return run
+
+
+def _comprehension(name: str, source: _Step, filters: list[_Step], element: _Step, cost: int) -> _Step:
+    def run(scope: _Scope) -> Any:
+        outer, items = scope.loop_variables, []
+        for value in source(scope):
+            scope.spend(cost)
+            scope.loop_variables = {**outer, name: value}
+            if all(test(scope) for test in filters):
+                items.append(element(scope))
+        scope.loop_variables = outer
+        return scope.admit(items)
+
+    return run

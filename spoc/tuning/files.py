@@ -1,0 +1,44 @@
+"""Reads and writes users' files, however their editor saved them."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from spoc.errors import ArgumentError
+
+
+def read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise ArgumentError(f"Cannot read {str(path)!r}: {error.strerror}. Check the path.") from None
+    is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")  # what Windows editors call ANSI
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
+
+
+def parse_json(path: Path, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ArgumentError(f"{path} is not valid JSON: {error}. Mend it there.") from None
+
+
+def write_json(path: Path, data: object) -> None:
+    """An earlier file is replaced whole, or not at all."""
+    text = json.dumps(data, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+    try:
+        if path.exists() and not path.is_file():  # such as /dev/stdout
+            path.write_text(text, encoding="utf-8")
+            return
+        path = path.resolve()
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            (temporary := Path(folder, path.name)).write_text(text, encoding="utf-8")
+            os.replace(temporary, path)
+    except OSError as error:
+        raise ArgumentError(f"Cannot write {str(path)!r}: {error.strerror}. Choose another path.") from None

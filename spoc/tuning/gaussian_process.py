@@ -1,0 +1,84 @@
+"""A small Gaussian process: a Matérn 3/2 kernel over features, with a learned weight for each."""
+
+import math
+import statistics
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Matrix: TypeAlias = NDArray[np.float64]
+
+_LEARNING_RATE = 0.15
+_PRIOR_STRENGTH = 0.35
+_LEAST_NOISE = 1e-4
+
+
+class Posterior(NamedTuple):
+    mean: Matrix
+    spread: Matrix
+
+
+def normal_scores(values: Matrix) -> Matrix:
+    """Ranks, on a normal scale. Times have tails too long to be modelled as they are."""
+    ordered = np.sort(values)
+    ranks = (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / 2
+    return np.array([statistics.NormalDist().inv_cdf(rank) for rank in ranks / len(values)])
+
+
+def expected_improvement(posterior: Posterior, best: float) -> Matrix:
+    z = (best - posterior.mean) / posterior.spread
+    density = np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+    below = np.array([math.erfc(value) / 2 for value in (-z / math.sqrt(2)).tolist()])
+    return np.asarray(posterior.spread * (z * below + density))
+
+
+class GaussianProcess:
+    """Several columns of features can share one weight: `groups` gives each column's."""
+
+    def __init__(self, groups: NDArray[np.intp], first_weights: Matrix) -> None:
+        self._groups = groups
+        self._expected = np.log(np.append(first_weights, 0.01))  # the last is the noise
+        self._logs = self._expected.copy()
+        self._momentum, self._power, self._steps = np.zeros_like(self._logs), np.zeros_like(self._logs), 0
+
+    def _distances(self, left: Matrix, right: Matrix) -> Matrix:
+        scale = np.exp(self._logs[self._groups] / 2)
+        left, right = left * scale, right * scale
+        squared = (left * left).sum(1)[:, None] + (right * right).sum(1) - 2 * left @ right.T
+        return np.asarray(np.sqrt(3 * np.maximum(squared, 0)))
+
+    def _inverse(self, distances: Matrix) -> Matrix:
+        noise = math.exp(self._logs[-1]) + _LEAST_NOISE
+        covariance = (1 + distances) * np.exp(-distances) + noise * np.eye(len(distances))
+        return np.asarray(np.linalg.inv(covariance), np.float64)
+
+    def learn(self, features: Matrix, targets: Matrix, steps: int) -> None:
+        """Adam steps on the marginal likelihood, from the weights so far."""
+        for _ in range(steps):
+            distances = self._distances(features, features)
+            inverse = self._inverse(distances)
+            alpha = inverse @ targets
+            signal = max(float(targets @ alpha) / len(targets), 1e-6)
+            pull = np.outer(alpha, alpha) / signal - inverse
+            slope = -0.75 * pull * np.exp(-distances)
+            by_column = 2 * (slope.sum(1) @ features**2 - (features * (slope @ features)).sum(0))
+            by_weight = np.append(np.bincount(self._groups, by_column, len(self._logs) - 1), np.trace(pull) / 2)
+            gradient = by_weight * np.exp(self._logs) - _PRIOR_STRENGTH * (self._logs - self._expected)
+            self._steps += 1
+            self._momentum += 0.2 * (gradient - self._momentum)
+            self._power += max(0.05, 1 / self._steps) * (gradient**2 - self._power)
+            self._logs += _LEARNING_RATE * self._momentum / (np.sqrt(self._power) + 1e-6)
+
+    def predict(self, features: Matrix, targets: Matrix, queries: Matrix, pending: Matrix | None = None) -> Posterior:
+        """Points that are `pending` have no target yet, but there is nothing more to learn near them."""
+        count = len(features)
+        alpha = (inverse := self._inverse(self._distances(features, features))) @ targets
+        if pending is not None and len(pending):
+            features = np.vstack([features, pending])
+            inverse = self._inverse(self._distances(features, features))
+        distances = self._distances(queries, features)
+        similarity = (1 + distances) * np.exp(-distances)
+        unexplained = np.maximum(1 - ((similarity @ inverse) * similarity).sum(1), 1e-9)
+        signal = max(float(targets @ alpha) / count, 1e-6)
+        return Posterior(similarity[:, :count] @ alpha, np.sqrt(signal * unexplained))

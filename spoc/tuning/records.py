@@ -1,0 +1,75 @@
+"""What tuning reports."""
+
+import functools
+import json
+from collections.abc import Callable, Mapping
+from enum import StrEnum
+from typing import Any, TypeAlias
+
+from attrs import field, frozen
+
+Params: TypeAlias = Mapping[str, Any]
+
+
+class TrialStatus(StrEnum):
+    OK = "ok"
+    COMPILE_ERROR = "compile_error"
+    LAUNCH_ERROR = "launch_error"
+    WRONG_RESULT = "wrong_result"
+    OUT_OF_BOUNDS = "out_of_bounds"
+    CRASHED = "crashed"
+    TIMEOUT = "timeout"
+
+
+@frozen
+class Trial:
+    """One candidate's outcome. Only an `ok` one has a time."""
+
+    params: dict[str, Any]
+    status: TrialStatus
+    time_ms: float | None = None
+    message: str = ""
+    samples_ms: tuple[float, ...] = field(default=(), repr=False)
+    runs: int = field(default=0, repr=False)
+    """How often it ran under the timer in its trial, with warming up."""
+    score: float | None = field(default=None, repr=False)
+    """What was minimised: the time, or the problem's objective."""
+
+
+@frozen(kw_only=True, slots=False)
+class TuningResult:
+    best: Trial
+    default: Trial
+    ties: tuple[Trial, ...]
+    """The other finalists that could not be told from the best."""
+    trials: tuple[Trial, ...] = field(repr=False)
+    from_cache: bool
+    verified: bool
+    """False if there was no reference, and candidates were only compared with each other."""
+    _load: Callable[[], Callable[..., Any]] = field(repr=False, eq=False)
+
+    @functools.cached_property
+    def kernel(self) -> Callable[..., Any]:
+        """The winner, compiled, with its grid and block: call it with the kernel's arguments."""
+        return self._load()
+
+
+@frozen(kw_only=True)
+class Progress:
+    """What a `progress=` function is given, after each trial."""
+
+    stage: str
+    """One of "waiting" (for another tuner on this device), "starting", "searching" or "finals"."""
+    fraction: float = 0.0
+    trials: int = 0
+    failures: int = 0
+    latest: Trial | None = None
+    best: Trial | None = None
+
+
+def params_key(params: Params) -> str:
+    return json.dumps(dict(params), sort_keys=True)
+
+
+def format_params(params: Params) -> str:
+    return " ".join(f"{name}={value}" for name, value in params.items())

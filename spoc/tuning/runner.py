@@ -1,0 +1,216 @@
+"""The worker's side of a trial: run a candidate, check it, and time it for as long as it may win."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from attrs import frozen
+
+from spoc.abilities import Telemetry
+from spoc.bench.comparing import interleave
+from spoc.bench.measurement import Measurement, summarise
+from spoc.bench.sampler import Sample, Sampler
+from spoc.bench.session import open_session
+from spoc.bench.stopping import Deadline, warm_up
+from spoc.compiler.build import compile_binary
+from spoc.compiler.plan import Plan
+from spoc.device import Device
+from spoc.errors import CompileError, DeviceError, OutOfMemoryError, SpocError
+from spoc.tuning.arena import same_bytes
+from spoc.tuning.checking import find_difference
+from spoc.tuning.records import TrialStatus
+from spoc.tuning.subjects import CallableSubject, Compiled, KernelSubject, Outputs, Runnable
+from spoc.tuning.workload import KernelWorkload, Workload
+
+# A candidate is dropped once its best sample is this many times the leader's, by its count of samples.
+_HOPELESS = {1: 2.0, 2: 1.3, 3: 1.15, 5: 1.08}
+_WAKING_BUDGET_MS = 400.0
+_FLUSH_ELEMENT_BYTES = 4
+_SIGN_OF_LIFE_SECS = 0.02
+_MOST_REMEMBERED_OUTPUTS = 2
+
+
+@frozen(kw_only=True)
+class Rules:
+    warmups: int
+    samples: int
+    timeout_secs: float
+    leader_ms: float | None = None
+
+
+class Failure(Exception):
+    def __init__(self, status: TrialStatus, message: str) -> None:
+        super().__init__(status, message)
+        self.status, self.message = status, message
+
+
+class Timed(NamedTuple):
+    measurement: Measurement
+    runs: int
+    reference: Outputs | None
+    """Its outputs, if it was the first to run and there was no reference."""
+
+
+class Runner:
+    """Its public methods are the worker's commands. `watch` sets how long the parent bears silence."""
+
+    def __init__(self, device: Device, cache_dir: Path, watch: Callable[[float | None], None]) -> None:
+        self._device, self._cache_dir, self._watch = device, cache_dir, watch
+        self._accepted: list[Outputs] = []
+        self._has_raced = False
+        self._runs = 0
+
+    def compile(self, plan: Plan) -> Compiled:
+        try:
+            texts = plan.texts(self._device.info.language)
+            return Compiled(
+                plan, tuple(compile_binary(self._device._compiler, *text, self._cache_dir) for text in texts)
+            )
+        except SpocError as error:
+            message = error.log if isinstance(error, CompileError) else ""
+            raise Failure(TrialStatus.COMPILE_ERROR, message or str(error)) from None
+
+    def set_up(self, workload: Workload) -> None:
+        self._expected, self._tolerance = workload.expected, workload.tolerance
+        self._subject: Any
+        if isinstance(workload, KernelWorkload):
+            self._subject = KernelSubject(self._device, workload)
+        else:
+            self._subject = CallableSubject(self._device, workload)
+        with open_session(self._device, "event", _FLUSH_ELEMENT_BYTES) as session:
+            session.sampler(session.rig.empty_kernel, own_streams_only=True).take()  # compiles the timer's kernels
+
+    def build(self, params: Any, rules: Rules) -> None:
+        """A built function may compile in its first call, so that is made here, and only then waited for."""
+        try:
+            self._subject.build(params)()
+        except Exception as error:
+            failure = self._failure_for(error)
+            status = failure.status if failure.status is TrialStatus.CRASHED else TrialStatus.COMPILE_ERROR
+            raise Failure(status, failure.message) from None
+        self._watch(rules.timeout_secs + _compile_allowance(params))
+        try:
+            self._device.synchronize()
+        except DeviceError as error:
+            raise self._failure_for(error) from None
+
+    def trial(self, candidate: Any, rules: Rules) -> Timed:
+        try:
+            runnable, reference = self._load_and_check(candidate, rules)
+            measurement, runs = self._race(runnable, rules)
+        except Failure:
+            raise
+        except Exception as error:
+            raise self._failure_for(error) from None
+        if reference is not None:
+            self._expected = reference
+        return Timed(measurement, runs, reference)
+
+    def final(self, candidates: Sequence[Any], rules: Rules, budget_ms: float, fewest_rounds: int) -> list[Measurement]:
+        try:
+            runnables = [self._subject.load(candidate) for candidate in candidates]
+            self._watch(rules.timeout_secs + sum(map(_compile_allowance, candidates)))
+            with open_session(self._device, "event", _FLUSH_ELEMENT_BYTES) as session:
+                samplers = [self._sampler(session, runnable, rules) for runnable in runnables]
+                budget = Deadline(budget_ms)
+                warm_up(session, samplers, budget)
+                samples = interleave(samplers, 0.005, budget, fewest_rounds)
+        except Exception as error:
+            raise self._failure_for(error) from None
+        return [summarise(*pair, 1.0, Telemetry()) for pair in zip(samplers, samples, strict=True)]
+
+    def _load_and_check(self, candidate: Any, rules: Rules) -> tuple[Runnable, Outputs | None]:
+        runnable = self._subject.load(candidate)
+        for may_retry in (True, False):
+            self._watch(rules.timeout_secs + _compile_allowance(candidate))
+            fetch = runnable.run_afresh()
+            self._watch(None)
+            self._check_bounds()
+            outputs = fetch()
+            difference = self._subject.unwritten(outputs) if self._expected is None else self._difference(outputs)
+            if difference is None:
+                break
+            # An earlier candidate's stray write must not be blamed on this one.
+            if not (runnable.repair() and may_retry):
+                raise Failure(TrialStatus.WRONG_RESULT, difference)
+        return runnable, outputs if self._expected is None else None
+
+    def _check_bounds(self) -> None:
+        if overrun := self._subject.overrun():
+            raise Failure(TrialStatus.OUT_OF_BOUNDS, overrun)
+
+    def _difference(self, outputs: Outputs) -> str | None:
+        noun = "Result" if self._subject.is_foreign else "Argument"
+        for position, expected in (self._expected or {}).items():
+            if position not in outputs or outputs[position].size != expected.size:
+                found = f"has shape {outputs[position].shape}" if position in outputs else "is missing"
+                return f"{noun} {position} {found}, and should have shape {expected.shape}."
+            # Candidates often agree bit for bit, and that is much quicker to see.
+            if any(same_bytes(outputs[position], accepted[position]) for accepted in self._accepted):
+                continue
+            if difference := find_difference(outputs[position], expected, self._tolerance):
+                return f"{noun} {position}: {difference}."
+        if len(self._accepted) < _MOST_REMEMBERED_OUTPUTS:
+            self._accepted.append(outputs)
+        return None
+
+    def _sampler(self, session: Any, runnable: Runnable, rules: Rules) -> Sampler:
+        last_sign = time.monotonic()
+
+        def before_each_run() -> None:
+            nonlocal last_sign
+            self._runs += 1
+            if time.monotonic() - last_sign > _SIGN_OF_LIFE_SECS:
+                self._watch(rules.timeout_secs + _SIGN_OF_LIFE_SECS)
+                last_sign = time.monotonic()
+            if runnable.reset:
+                runnable.reset()
+
+        sampler: Sampler = session.sampler(runnable.run, before_each_run, own_streams_only=not self._subject.is_foreign)
+        return sampler
+
+    def _race(self, runnable: Runnable, rules: Rules) -> tuple[Measurement, int]:
+        def is_hopeless(samples: list[Sample]) -> bool:
+            factor = _HOPELESS.get(len(samples))
+            return bool(rules.leader_ms and factor and min(s.ms for s in samples) > factor * rules.leader_ms)
+
+        self._watch(rules.timeout_secs + _SIGN_OF_LIFE_SECS)
+        with open_session(self._device, "event", _FLUSH_ELEMENT_BYTES) as session:
+            sampler = self._sampler(session, runnable, rules)
+            if session.was_asleep or not self._has_raced:
+                session.was_asleep = self._has_raced = True
+                warm_up(session, [sampler], Deadline(_WAKING_BUDGET_MS))
+            self._runs = 0
+            samples = [sampler.take()]
+            if not is_hopeless(samples):
+                for _ in range(rules.warmups):
+                    sampler.take()
+                samples = [sampler.take()]
+                while len(samples) < rules.samples and not is_hopeless(samples):
+                    samples.append(sampler.take())
+        self._watch(None)
+        self._check_bounds()
+        measurement = summarise(sampler, samples, 1.0, Telemetry())
+        if not measurement.median_ms:
+            raise Failure(TrialStatus.LAUNCH_ERROR, "It queued no work on the device. Is its grid empty?")
+        return measurement, self._runs
+
+    def _failure_for(self, error: Exception) -> Failure:
+        is_lost = isinstance(error, DeviceError) and not isinstance(error, OutOfMemoryError)
+        try:
+            self._device.synchronize()  # another library reports a fault in its own way
+        except DeviceError:
+            is_lost = True
+        return Failure(TrialStatus.CRASHED if is_lost else TrialStatus.LAUNCH_ERROR, _describe(error))
+
+
+def _compile_allowance(candidate: Any) -> float:
+    """Some drivers compile again in the first launch, and that is not running."""
+    return (
+        1.0 + 4 * sum(binary.compile_secs for binary in candidate.binaries) if isinstance(candidate, Compiled) else 1.0
+    )
+
+
+def _describe(error: Exception) -> str:
+    return str(error) if isinstance(error, SpocError) else f"{type(error).__name__}: {error}"

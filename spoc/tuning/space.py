@@ -1,0 +1,257 @@
+"""The combinations of parameters that may be tried. A huge space is sampled, and never listed."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from spoc.errors import ArgumentError, ArgumentTypeError, SpocError
+from spoc.tuning.expressions import Expression
+from spoc.tuning.records import Params, format_params
+
+Point: TypeAlias = tuple[int, ...]
+"""A combination, as the position of each parameter's value."""
+Constraint: TypeAlias = str | Callable[[Any], Any]
+
+_MOST_STEPS_TO_LIST = 30_000
+_MOST_STEPS_PER_SAMPLE = 300
+_MOST_STEPS_TO_FIND_ONE = 300_000
+
+
+class _Undecided(BaseException):
+    """Not an Exception, so that a constraint's own `except` lets it through."""
+
+
+class _Partial(Mapping[str, Any]):
+    """The parameters chosen so far. A function that reads only these can reject all that follow."""
+
+    def __init__(self, chosen: dict[str, Any]) -> None:
+        self._chosen = chosen
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._chosen:
+            raise _Undecided
+        return self._chosen[name]
+
+    def __iter__(self) -> Iterator[str]:
+        raise _Undecided
+
+    def __len__(self) -> int:
+        raise _Undecided
+
+
+class WithExtras(dict[str, Any]):
+    """The parameters, with a kernel's arguments also readable by name."""
+
+    def __init__(self, params: Params, extras: Mapping[str, Any]) -> None:
+        super().__init__(params)
+        self._extras = extras
+
+    def __missing__(self, name: str) -> Any:
+        return self._extras[name]
+
+
+def plain_value(name: str, value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, int | float | str | None) or (isinstance(value, float) and not math.isfinite(value)):
+        raise ArgumentTypeError(f"The values of {name} must be finite numbers or text, not {value!r}.")
+    return value
+
+
+def _distinct_values(name: Any, values: Any) -> tuple[Any, ...]:
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f"A parameter's name must be text, not {name!r}.")
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise ArgumentTypeError(f"The parameter {name} needs a list of values, such as [{values!r}].")
+    plain = [plain_value(name, value) for value in values]
+    if not plain:
+        raise ArgumentError(f"The space is empty: the parameter {name} has no values. Give it one or more.")
+    # A set's order differs between processes, and would change the store's key.
+    return tuple(dict.fromkeys(sorted(plain, key=_order) if isinstance(values, set | frozenset) else plain))
+
+
+def _order(value: Any) -> tuple[bool, Any]:
+    return (False, value) if isinstance(value, int | float) else (True, str(value))
+
+
+class Space:
+    """Values for each parameter, and constraints on their combinations.
+
+    A constraint is an expression, or a function of the dict of parameters. `constants` are further names
+    that constraints can read.
+    """
+
+    def __init__(
+        self,
+        params: Mapping[str, Iterable[Any]],
+        constraints: Constraint | Iterable[Constraint] = (),
+        constants: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(params, Mapping):
+            raise ArgumentTypeError(f'params must be a dict such as {{"BLOCK": [64, 128]}}, not {params!r}.')
+        self.params = {name: _distinct_values(name, values) for name, values in params.items()}
+        self._names, self._values = tuple(self.params), tuple(self.params.values())
+        self._positions = [{value: position for position, value in enumerate(values)} for values in self._values]
+        self._constants = dict(constants or {})
+        self._rows: dict[Point, None] | None = None
+        self._constraints: list[Callable[[Any], Any]] = []
+        for constraint in [constraints] if isinstance(constraints, str) or callable(constraints) else constraints or ():
+            if not isinstance(constraint, str) and not callable(constraint):
+                raise ArgumentTypeError(f"A constraint is text or a function of the parameters, not {constraint!r}.")
+            self._constraints.append(self.expression(constraint) if isinstance(constraint, str) else constraint)
+
+    @classmethod
+    def from_rows(cls, rows: Iterable[Params]) -> Space:
+        """Exactly these combinations, each a dict with the same names."""
+        listed = list(rows)
+        if not listed:
+            raise ArgumentError("The space is empty: there are no rows. Give one or more.")
+        for number, row in enumerate(listed):
+            if not isinstance(row, Mapping) or row.keys() != listed[0].keys():
+                raise ArgumentError(f"Row {number} must be a dict with the same names as the first, not {row!r}.")
+        space = cls({name: {row[name] for row in listed} for name in listed[0]})
+        columns = [
+            [positions[row[name]] for row in listed]
+            for name, positions in zip(space._names, space._positions, strict=True)
+        ]
+        space._rows = dict.fromkeys(zip(*columns, strict=True) if columns else [()])
+        return space
+
+    def expression(self, text: str) -> Expression:
+        """An expression over the parameters and the constants that are plain numbers or text."""
+        plain = [name for name, value in self._constants.items() if isinstance(value, int | float | str)]
+        return Expression(text, [*self._names, *plain])
+
+    def __contains__(self, params: object) -> bool:
+        point = self._point_of(params) if isinstance(params, Mapping) else None
+        return point is not None and self._allows(point)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Every valid combination, in order."""
+        return map(self._params_of, self._rows if self._rows is not None else self._walk(None, math.inf))
+
+    def sample(self, rng: random.Random) -> dict[str, Any]:
+        """A valid combination, at random."""
+        return self._params_of(self._sample(rng, _MOST_STEPS_TO_FIND_ONE) or self._first)
+
+    def _params_of(self, point: Point) -> dict[str, Any]:
+        return {name: values[at] for name, values, at in zip(self._names, self._values, point, strict=True)}
+
+    def _point_of(self, params: Params) -> Point | None:
+        try:
+            point = tuple(positions[params[name]] for name, positions in zip(self._names, self._positions, strict=True))
+        except (KeyError, TypeError):
+            return None
+        return point if len(params) == len(point) else None
+
+    def _allows(self, point: Point) -> bool:
+        return point in self._rows if self._rows is not None else self._broken_by(point) is None
+
+    def _broken_by(self, point: Point) -> Callable[[Any], Any] | None:
+        params = WithExtras(self._params_of(point), self._constants)
+        for constraint in self._constraints:
+            try:
+                if not constraint(params):
+                    return constraint
+            except SpocError:
+                raise
+            except Exception as error:
+                raise ArgumentError(
+                    f"The constraint {self._describe(constraint)} raised {error!r} for {format_params(params)}. "
+                    f"It is given a dict with the names {', '.join(self._names)}."
+                ) from error
+        return None
+
+    def _describe(self, constraint: Callable[[Any], Any]) -> str:
+        if isinstance(constraint, Expression):
+            return repr(constraint.text)
+        return f"number {self._constraints.index(constraint) + 1} (a function)"
+
+    def _walk(self, rng: random.Random | None, most_steps: float) -> Iterator[Point]:
+        """Depth first, dropping a branch as soon as a constraint can be seen to fail."""
+        chosen = {name: value for name, value in self._constants.items() if name not in self.params}
+        partial, steps = _Partial(chosen), itertools.count()
+
+        def still_open(constraints: list[Callable[[Any], Any]]) -> list[Callable[[Any], Any]] | None:
+            undecided: list[Callable[[Any], Any]] = []
+            for constraint in constraints:
+                try:
+                    if isinstance(constraint, Expression) and not constraint.names <= chosen.keys():
+                        undecided.append(constraint)
+                    elif not constraint(partial):
+                        return None
+                except (_Undecided, Exception):  # a real error shows again on a whole combination
+                    undecided.append(constraint)
+            return undecided
+
+        def descend(point: Point, constraints: list[Callable[[Any], Any]]) -> Iterator[Point]:
+            if len(point) == len(self._names):
+                if not constraints or self._allows(point):
+                    yield point
+                return
+            name, values = self._names[len(point)], self._values[len(point)]
+            for at in _shuffled(len(values), rng) if rng else range(len(values)):
+                if next(steps) > most_steps:
+                    raise _Undecided
+                chosen[name] = values[at]
+                if (undecided := still_open(constraints)) is not None:
+                    yield from descend((*point, at), undecided)
+            del chosen[name]
+
+        return descend((), self._constraints)
+
+    @functools.cached_property
+    def _listed(self) -> Sequence[Point] | None:
+        """Every valid point, if listing them is quick."""
+        if self._rows is not None:
+            return list(self._rows)
+        try:
+            return list(self._walk(None, _MOST_STEPS_TO_LIST))
+        except _Undecided:
+            return None
+
+    def _sample(self, rng: random.Random, most_steps: int) -> Point | None:
+        if self._listed is not None:
+            return rng.choice(self._listed) if self._listed else None
+        # Many short walks, since one bad early choice can hide a vast dead end.
+        per_walk = _MOST_STEPS_PER_SAMPLE + sum(map(len, self._values))
+        for _ in range(max(most_steps // per_walk, 1)):
+            try:
+                return next(self._walk(rng, per_walk), None)
+            except _Undecided:
+                continue
+        return None
+
+    @functools.cached_property
+    def _first(self) -> Point:
+        """The first valid point; any valid point if the first lies too deep."""
+        if self._rows is not None:
+            return next(iter(self._rows))
+        try:
+            found = next(self._walk(None, _MOST_STEPS_TO_LIST), None)
+        except _Undecided:
+            found = self._sample(random.Random(0), _MOST_STEPS_TO_FIND_ONE)
+        if found is None:
+            rng = random.Random(0)
+            points = [tuple(rng.randrange(len(values)) for values in self._values) for _ in range(200)]
+            culprits = dict.fromkeys(self._describe(broken) for point in points if (broken := self._broken_by(point)))
+            raise ArgumentError(
+                f"The space is empty: no combination was found that meets the constraints. They are rejected by "
+                f"{', '.join(culprits)}. Loosen a constraint, or add values."
+            )
+        return found
+
+
+def _shuffled(count: int, rng: random.Random) -> Iterator[int]:
+    """A random order whose cost depends on how much of it is used."""
+    moved: dict[int, int] = {}
+    for taken in range(count):
+        pick = rng.randrange(taken, count)
+        yield moved.get(pick, pick)
+        moved[pick] = moved.get(taken, taken)

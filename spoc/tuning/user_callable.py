@@ -1,0 +1,83 @@
+"""A function that builds candidates (with Triton, TileLang or CuPy, say), as something to tune."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from spoc import checks
+from spoc.device import Device
+from spoc.errors import ArgumentError, ArgumentTypeError
+from spoc.tuning.checking import Tolerance
+from spoc.tuning.records import Params
+from spoc.tuning.subjects import outputs_of
+from spoc.tuning.user_kernel import key_text
+from spoc.tuning.workload import CallableWorkload
+
+
+class UserCallable:
+    operation = ""
+    is_callable = True
+
+    def __init__(self, build: Any, name: str | None, key: Any, expected: Any, tolerance: Tolerance) -> None:
+        checks.function("build", build)
+        if key is None:
+            raise ArgumentError(
+                "With build=, spoc cannot see what the function depends on, so it needs a key= for the store, "
+                'such as key=("my_matmul", version, m, n, k).'
+            )
+        self._build, self._expected, self._tolerance = build, expected, tolerance
+        self.name = name or getattr(build, "__name__", "function")
+        self.arguments = key_text(key)
+        self.is_verified = expected is not None
+
+    def family(self, device: Device) -> object:
+        return ["callable", self.name]
+
+    def identity(self, device: Device) -> object:
+        return [self.arguments, self.is_verified, self._tolerance.rtol, self._tolerance.atol]
+
+    def geometry(self, params: Params) -> object:
+        return None
+
+    def candidate(self, device: Device, params: Params) -> Params:
+        return params
+
+    def workload(self) -> CallableWorkload:
+        expected = self._expected() if callable(self._expected) else self._expected
+        outputs = None if expected is None else outputs_of(expected)
+        return CallableWorkload(pickled_build=_pickle(self._build), expected=outputs, tolerance=self._tolerance)
+
+    def load(self, device: Device, params: Params, cache_dir: Path) -> Callable[..., Any]:
+        fn: Callable[..., Any] = self._build(dict(params))
+        return fn
+
+
+def _jit_again(function: Any) -> Any:
+    import importlib
+
+    return importlib.import_module("triton").jit(function)
+
+
+def _pickle(build: Any) -> bytes:
+    import cloudpickle
+
+    from spoc.memory import Buffer, to_device
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, Buffer):
+                return to_device, (value.device, value.numpy())
+            # Triton's kernels hold locks and loaded modules.
+            if type(value).__name__ == "JITFunction" and type(value).__module__.startswith("triton."):
+                return _jit_again, (value.fn,)
+            return super().reducer_override(value)
+
+    try:
+        Pickler(file := io.BytesIO()).dump(build)
+    except Exception as error:
+        raise ArgumentTypeError(
+            f"build cannot be sent to a worker process: {error}. Create compiled kernels, streams and open "
+            "files inside build, not outside it."
+        ) from error
+    return file.getvalue()
