@@ -1,1 +1,5 @@
-"""Stand-ins for other tuners."""
+"""Stand-ins for other tuners. See docs/kernel-tuner.md."""
+
+from spoc.compat.kernel_tuner import tune_kernel
+
+__all__ = ["tune_kernel"]

@@ -1,5 +1,6 @@
 """Finds the fastest correct way to compile and launch a kernel. It knows no operation."""
 
+from spoc.tuning import formats
 from spoc.tuning.config import TuningConfig
 from spoc.tuning.problem import Problem
 from spoc.tuning.records import Progress, Trial, TrialStatus, TuningResult
@@ -15,5 +16,6 @@ __all__ = [
     "TrialStatus",
     "TuningConfig",
     "TuningResult",
+    "formats",
     "search",
 ]

@@ -6,9 +6,10 @@ import ast
 import difflib
 import math
 import operator
+import re
 import warnings
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from spoc.errors import ArgumentError
 
@@ -88,8 +89,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
-    ast.In: lambda item, items: item in list(items),
-    ast.NotIn: lambda item, items: item not in list(items),
+    ast.In: lambda item, items: item in items,
+    ast.NotIn: lambda item, items: item not in items,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in (abs, all, any, float, int, len, list, max, min, range)},
@@ -102,18 +103,28 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 class Expression:
-    """Arithmetic, comparisons, `and`, `or`, `not`, `x if c else y`, lists and a few functions."""
+    """Arithmetic, comparisons, `and`, `or`, `not`, `x if c else y`, lists and a few functions.
 
-    def __init__(self, text: str, known_names: Collection[str]) -> None:
+    Each call gives the values of `known_names`. `constants` are fixed, and known names hide them.
+    """
+
+    _operators: ClassVar[Mapping[type, Callable[..., Any]]] = _OPERATORS
+    _functions: ClassVar[Mapping[str, Callable[..., Any]]] = _FUNCTIONS
+    _syntax: ClassVar[tuple[type, ...]] = (ast.expr,)
+    _allowed: ClassVar[str] = "numbers, names, arithmetic, comparisons, lists"
+
+    def __init__(self, text: str, known_names: Collection[str], constants: Mapping[str, Any] | None = None) -> None:
         self.text = text
         self._shown = repr(text if len(text) <= 120 else f"{text[:117]}...")
-        self._known = set(known_names)
+        self._constants = {name: value for name, value in (constants or {}).items() if name not in known_names}
+        self._known = {*known_names, *self._constants}
         self.names: set[str] = set()
         if len(text) > MOST_CHARACTERS:
             raise self._refusal(f"is longer than {MOST_CHARACTERS:,} characters. Shorten it")
+        self._line = re.sub(r"\s", " ", text).strip()
         try:
             with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(" ".join(text.split()), mode="eval")
+                tree = ast.parse(self._line, mode="eval")
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             reason = getattr(error, "msg", "too complex")
             raise self._refusal(f"cannot be read ({reason}). Write it as in Python: and, or, not, ==") from None
@@ -122,9 +133,13 @@ class Expression:
     def __call__(self, values: Mapping[str, Any]) -> Any:
         try:
             return self._run(_Scope(values))
-        except (ArithmeticError, TypeError, ValueError, LookupError) as error:
-            used = ", ".join(f"{name}={values[name]!r}" for name in sorted(self.names))
+        except (ArithmeticError, TypeError, ValueError, LookupError, RecursionError) as error:
+            used = ", ".join(f"{name}={self._show(values[name])}" for name in sorted(self.names))
             raise self._refusal(f"cannot be evaluated{f' with {used}' if used else ''}: {error}") from None
+
+    @staticmethod
+    def _show(value: Any) -> str:
+        return repr(value)
 
     def _refusal(self, reason: str) -> ArgumentError:
         return ArgumentError(f"The expression {self._shown} {reason}.")
@@ -136,29 +151,31 @@ class Expression:
         def part(child: ast.expr, more: frozenset[str] = frozenset()) -> _Step:
             return self._compile(child, depth + 1, bound | more)
 
-        match node:
+        match node if isinstance(node, self._syntax) else None:
             case ast.Constant(value=int() | float() | str() as constant):
                 return lambda scope: scope.admit(constant)
             case ast.Name(id=name) if name in bound:
                 return lambda scope: scope.admit(scope.loop_variables[name])
+            case ast.Name(id=name) if name in self._constants:
+                return lambda scope: scope.admit(self._constants[name])
             case ast.Name(id=name):
                 self._use(name)
                 return lambda scope: scope.values[name]
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 steps = [part(item) for item in items]
                 return lambda scope: scope.admit([step(scope) for step in steps])
-            case ast.UnaryOp(op=op, operand=operand):
-                return self._apply(_OPERATORS[type(op)], [part(operand)])
-            case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
-                return self._apply(_OPERATORS[type(op)], [part(left), part(right)])
+            case ast.UnaryOp(op=op, operand=operand) if type(op) in self._operators:
+                return self._apply(self._operators[type(op)], [part(operand)])
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in self._operators:
+                return self._apply(self._operators[type(op)], [part(left), part(right)])
             case ast.Subscript(value=items_node, slice=index):
                 return self._apply(operator.getitem, [part(items_node), part(index)])
             case ast.Call(
                 func=ast.Name(id=name) | ast.Attribute(value=ast.Name(id="math"), attr=name),
                 args=args,
                 keywords=[],
-            ) if name in _FUNCTIONS:
-                return self._apply(_FUNCTIONS[name], [part(arg) for arg in args])
+            ) if name in self._functions:
+                return self._apply(self._functions[name], [part(arg) for arg in args])
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 condition, chosen, otherwise = part(test), part(body), part(orelse)
                 return lambda scope: chosen(scope) if condition(scope) else otherwise(scope)
@@ -166,16 +183,18 @@ class Expression:
                 return _short_circuit(isinstance(connective, ast.Or), [part(operand) for operand in operands])
             case ast.Compare(left=left, ops=ops, comparators=others) if all(type(op) in _OPERATORS for op in ops):
                 return _chain(part(left), [(_OPERATORS[type(op)], part(o)) for op, o in zip(ops, others, strict=True)])
-            case ast.ListComp(
-                elt=element, generators=[ast.comprehension(target=ast.Name(id=name), is_async=0) as loop]
+            case ast.ListComp(elt=element, generators=[loop]) | ast.GeneratorExp(elt=element, generators=[loop]) if (
+                isinstance(loop.target, ast.Name) and not loop.is_async
             ):
+                name = loop.target.id
                 inner = frozenset([name])
                 filters = [part(test, inner) for test in loop.ifs]
-                cost = sum(1 for _ in ast.walk(node)) // 16 + 1
+                cost = sum(isinstance(child, ast.expr) for child in ast.walk(node)) // 8 + 1
                 return _comprehension(name, part(loop.iter), filters, part(element, inner), cost)
+        culprit = ast.get_source_segment(self._line, node) or ""
         raise self._refusal(
-            f"holds {ast.unparse(node)[:60]!r}, which is not allowed. Use numbers, names, arithmetic, comparisons, "
-            f"lists and these functions: {', '.join(sorted(_FUNCTIONS))}"
+            f"holds {culprit[:60]!r}, which is not allowed. Use {self._allowed} and these functions: "
+            f"{', '.join(sorted(self._functions))}"
         )
 
     def _use(self, name: str) -> None:

@@ -9,14 +9,22 @@ from typing import Any
 from spoc.errors import ArgumentError
 
 
+def _encoding(data: bytes) -> str:
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return "utf-16"
+    # These formats start with ASCII, so a zero byte gives away UTF-16 that has no mark.
+    return "utf-16-le" if data[1:2] == b"\0" else "utf-16-be" if data[:1] == b"\0" else "utf-8-sig"
+
+
 def read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
     except OSError as error:
         raise ArgumentError(f"Cannot read {str(path)!r}: {error.strerror}. Check the path.") from None
-    is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    except ValueError:
+        raise ArgumentError(f"Cannot read {str(path)!r}: no file can have that name. Check the path.") from None
     try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        text = data.decode(_encoding(data))
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")  # what Windows editors call ANSI
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
@@ -30,15 +38,18 @@ def parse_json(path: Path, text: str) -> Any:
 
 
 def write_json(path: Path, data: object) -> None:
+    write_text(path, json.dumps(data, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
     """An earlier file is replaced whole, or not at all."""
-    text = json.dumps(data, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
     try:
         if path.exists() and not path.is_file():  # such as /dev/stdout
-            path.write_text(text, encoding="utf-8")
+            path.write_text(text, encoding="utf-8", errors="backslashreplace")
             return
         path = path.resolve()
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            (temporary := Path(folder, path.name)).write_text(text, encoding="utf-8")
+            (temporary := Path(folder, path.name)).write_text(text, encoding="utf-8", errors="backslashreplace")
             os.replace(temporary, path)
     except OSError as error:
         raise ArgumentError(f"Cannot write {str(path)!r}: {error.strerror}. Choose another path.") from None

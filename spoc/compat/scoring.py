@@ -1,0 +1,85 @@
+"""Results as Kernel Tuner's dicts, with their metrics and their objective."""
+
+import datetime
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from attrs import frozen
+
+from spoc.bench.measurement import Measurement
+from spoc.errors import ArgumentError, ArgumentTypeError
+from spoc.tuning import Trial, TrialStatus
+from spoc.tuning.expressions import Expression
+from spoc.tuning.records import Params
+
+Result = dict[str, Any]
+
+ERROR = "__error__"
+_HIGHER_IS_BETTER = {
+    **dict.fromkeys(("time", "energy", "cost", "loss"), False),
+    **dict.fromkeys(("GFLOP/s", "TFLOP/s", "GB/s", "TB/s", "fitness"), True),
+}
+
+
+@frozen
+class Scoring:
+    metrics: Mapping[str, Any]
+    objective: str
+    sign: int
+
+    @classmethod
+    def of(cls, names: Sequence[str], metrics: Any, objective: Any, higher_is_better: bool | None) -> "Scoring":
+        if not isinstance(metrics, Mapping | None):
+            raise ArgumentTypeError(f"metrics must be a dict from a name to a function, not {metrics!r}.")
+        if clashes := {"time", "times"} & set(names):
+            raise ArgumentError(f"A parameter cannot be called {min(clashes)!r}, which the results use. Rename it.")
+        functions: dict[str, Any] = {}
+        for name, metric in (metrics or {}).items():
+            functions[name] = Expression(metric, [*names, "time", *functions]) if isinstance(metric, str) else metric
+            if not callable(functions[name]):
+                raise ArgumentTypeError(f"The metric {name!r} must be a function or an expression, not {metric!r}.")
+        objective = "time" if objective is None else objective
+        if objective not in ["time", *functions]:
+            raise ArgumentError(f"objective={objective!r} is neither 'time' nor one of metrics. Name one of those.")
+        if higher_is_better is None and (higher_is_better := _HIGHER_IS_BETTER.get(objective)) is None:
+            raise ArgumentError(f"Is a higher {objective!r} better? Pass objective_higher_is_better=True or False.")
+        return cls(functions, objective, -1 if higher_is_better else 1)
+
+    @property
+    def is_time(self) -> bool:
+        return self.objective == "time" and self.sign == 1
+
+    def result(self, trial: Trial) -> Result:
+        """A failure takes for ever, so that a script can sort all results by time or by a rate."""
+        ms = math.inf if trial.time_ms is None else trial.time_ms
+        result = {**trial.params, "time": ms, "times": list(trial.samples_ms)}
+        result["timestamp"] = str(datetime.datetime.now(datetime.UTC))
+        for name, metric in self.metrics.items():
+            try:
+                result[name] = metric(result)
+            except Exception:
+                if trial.time_ms is not None:
+                    raise
+                result[name] = math.nan
+        if trial.time_ms is None:
+            error = "CompilationFailedConfig" if trial.status is TrialStatus.COMPILE_ERROR else "RuntimeFailedConfig"
+            result |= {ERROR: error, "status": str(trial.status), "message": trial.message}
+        return result
+
+    def score(self, result: Result) -> float | None:
+        """Lower is better, and None is a failure."""
+        return None if ERROR in result else self.sign * float(result[self.objective])
+
+    def score_measurement(self, measurement: Measurement, params: Params) -> float:
+        trial = Trial(dict(params), TrialStatus.OK, measurement.median_ms, samples_ms=measurement.samples_ms)
+        return self.sign * float(self.result(trial)[self.objective])
+
+    def describe(self, result: Result, names: Sequence[str]) -> str:
+        words = [f"{name}={result[name]}" for name in names]
+        if ERROR in result:
+            reason = next((line for line in result["message"].splitlines() if "error" in line), result["message"])
+            return f"{', '.join(words)}, {result['status']}: {reason.strip()}"
+        figures = {name: result[name] for name in self.metrics}
+        shown = (f"{name}={f'{value:.4g}' if isinstance(value, float) else value}" for name, value in figures.items())
+        return ", ".join([*words, f"time={result['time']:.4g}ms", *shown])

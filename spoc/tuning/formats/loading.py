@@ -1,0 +1,25 @@
+"""Tells the formats of problem files apart."""
+
+import tomllib
+
+from spoc.compiler.source import PathLike
+from spoc.errors import ArgumentError
+from spoc.tuning.files import parse_json, read_text
+from spoc.tuning.formats.problem_file import ProblemFile
+from spoc.tuning.formats.t1 import t1_problem
+from spoc.tuning.formats.table import Table, as_path
+from spoc.tuning.formats.toml_problem import toml_problem
+
+
+def load_problem(path: PathLike) -> ProblemFile:
+    """Reads a TOML or T1 file. The paths in it start from its folder. Nothing in it runs on the host."""
+    path = as_path(path)
+    text = read_text(path)
+    if text.lstrip().startswith("{") or path.suffix.lower() == ".json":
+        return t1_problem(Table(parse_json(path, text), path))
+    try:
+        data = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        hint = " Write paths with /, or in 'single quotes'." if "\\" in text else ""
+        raise ArgumentError(f"{path} is not valid TOML: {error}. Mend it there.{hint}") from None
+    return toml_problem(Table(data, path))

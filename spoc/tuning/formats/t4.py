@@ -1,0 +1,94 @@
+"""T4, the results format that Kernel Tuner and KTT share."""
+
+import datetime
+import re
+import statistics
+from collections.abc import Iterable
+from typing import Any
+
+from spoc.compiler.source import PathLike
+from spoc.errors import ArgumentTypeError, FormatVersionError
+from spoc.tuning.files import write_json
+from spoc.tuning.formats.entries import error_status, is_time, read_params, recorded_trial
+from spoc.tuning.formats.table import Table, as_path
+from spoc.tuning.records import Trial, TrialStatus, TuningResult
+
+_INVALIDITY = {
+    TrialStatus.OK: "correct",
+    TrialStatus.COMPILE_ERROR: "compile",
+    TrialStatus.LAUNCH_ERROR: "runtime",
+    TrialStatus.WRONG_RESULT: "correctness",
+    TrialStatus.OUT_OF_BOUNDS: "correctness",
+    TrialStatus.CRASHED: "runtime",
+    TrialStatus.TIMEOUT: "timeout",
+}
+_STATUS = {word: status for status, word in reversed(_INVALIDITY.items())} | {"constraints": TrialStatus.LAUNCH_ERROR}
+_MS_PER_UNIT = {
+    **dict.fromkeys(("s", "seconds"), 1e3),
+    **dict.fromkeys(("ms", "milliseconds", "miliseconds"), 1.0),  # the last is in published files
+    **dict.fromkeys(("us", "µs", "microseconds"), 1e-3),
+    **dict.fromkeys(("ns", "nanoseconds"), 1e-6),
+}
+
+
+def write_t4(path: PathLike, results: TuningResult | Iterable[Trial]) -> None:
+    """Writes every trial, with the failures. An earlier file is replaced whole, or not at all."""
+    given = results.trials if isinstance(results, TuningResult) else results
+    trials: list[Any] = list(given) if isinstance(given, Iterable) else [given]
+    if not all(isinstance(trial, Trial) for trial in trials):
+        raise ArgumentTypeError("write_t4 takes a path, and then a TuningResult or a list of trials.")
+    now = datetime.datetime.now(datetime.UTC).isoformat(sep=" ")
+    entries = [_entry(trial, now) for trial in trials]
+    write_json(as_path(path), {"schema_version": "1.0.0", "metadata": {"timeunit": "milliseconds"}, "results": entries})
+
+
+def _entry(trial: Trial, timestamp: str) -> dict[str, Any]:
+    is_ok = trial.status == TrialStatus.OK
+    measurements = [{"name": "time", "value": trial.time_ms if is_ok else str(trial.status), "unit": "ms"}]
+    has_objective = is_ok and trial.score not in (None, trial.time_ms)
+    if has_objective:
+        measurements.append({"name": "score", "value": trial.score, "unit": ""})
+    return {
+        "timestamp": timestamp,
+        "configuration": trial.params,
+        "times": {"compilation_time": 0, "runtimes": list(trial.samples_ms)},
+        "invalidity": _INVALIDITY[trial.status],
+        "correctness": int(is_ok),
+        "measurements": measurements,
+        "objectives": ["score" if has_objective else "time"],
+        **({"message": trial.message} if trial.message else {}),
+    }
+
+
+def t4_trials(file: Table) -> list[Trial]:
+    version = file.get("schema_version", str, default="1")
+    if not re.match(r"[01](\.|$)", version.strip()):
+        message = f"This is version {version} of T4, and this spoc reads version 1. Upgrade spoc."
+        raise file.error("schema_version", message, FormatVersionError)
+    ms_per_unit = _MS_PER_UNIT[file.table("metadata").choice("timeunit", _MS_PER_UNIT, "ms")]
+    return [_trial(entry, ms_per_unit) for entry in file.tables("results")]
+
+
+def _trial(entry: Table, ms_per_unit: float) -> Trial:
+    configuration = entry.table("configuration", required=True)
+    params = read_params(configuration, configuration.data)
+    status = _STATUS[entry.choice("invalidity", _STATUS)]
+    if status is TrialStatus.OK and not entry.get("correctness", float, bool, default=1):
+        status = TrialStatus.WRONG_RESULT
+    timed = next((m for m in entry.tables("measurements") if m.get("name", str, default="").lower() == "time"), None)
+    if status is not TrialStatus.OK:
+        exact = timed.data.get("value") if timed else None
+        if exact in list(TrialStatus) and exact != TrialStatus.OK:
+            status = TrialStatus(str(exact))
+        return Trial(params, status, message=entry.get("message", str, default=entry.data["invalidity"]))
+    if timed and (failure := error_status(timed.data.get("value"))):
+        return Trial(params, failure, message=timed.data["value"])
+    samples = [value * ms_per_unit for value in entry.table("times").items("runtimes", float) if is_time(value)]
+    if timed is None:
+        if not samples:
+            raise entry.error("", 'A correct result needs a measurement named "time", or runtimes. Add one.')
+        return recorded_trial(params, statistics.median(samples), samples)
+    if timed.get("unit", str, default=""):
+        ms_per_unit = _MS_PER_UNIT[timed.choice("unit", _MS_PER_UNIT)]
+    value = timed.get("value", float)
+    return recorded_trial(params, value * ms_per_unit if is_time(value) else value, samples)
