@@ -18,7 +18,7 @@ def load_problem(path: PathLike) -> ProblemFile:
     if text.lstrip().startswith("{") or path.suffix.lower() == ".json":
         return t1_problem(Table(parse_json(path, text), path))
     try:
-        data = tomllib.loads(text)
+        data = tomllib.loads(text.replace("\u00a0", " "))  # text pasted from a web page
     except (ValueError, RecursionError) as error:
         hint = " Write paths with /, or in 'single quotes'." if "\\" in text else ""
         raise ArgumentError(f"{path} is not valid TOML: {error}. Mend it there.{hint}") from None

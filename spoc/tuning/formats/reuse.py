@@ -35,13 +35,13 @@ def replay(
 
 
 def within(space: Space, trials: list[Trial], label: str) -> list[Trial]:
-    """The trials that are candidates in this space. Some tuners record the number 32 as "32"."""
+    """The trials that are candidates in this space. Some tuners record the number 32 as "32" or 32.0."""
     by_text = {name: {str(value): value for value in values} for name, values in space.params.items()}
     found = []
     for trial in trials:
         params = {name: by_text.get(name, {}).get(str(value), value) for name, value in trial.params.items()}
-        if params in space:
-            found.append(attrs.evolve(trial, params={name: params[name] for name in space.params}))
+        if (point := space._point_of(params)) is not None and space._allows(point):
+            found.append(attrs.evolve(trial, params=space._params_of(point)))
     if not found:
         theirs = f"Its parameters are {', '.join(trials[0].params)}" if trials else "It is empty"
         raise ArgumentError(

@@ -93,6 +93,8 @@ def _space(table: Table, constants: Mapping[str, Any]) -> tuple[dict[str, Any], 
     for entry in table.tables("TuningParameters", required=True):
         if (name := entry.get("Name", str)) in params:
             raise entry.error("Name", f"{name!r} is listed twice. Remove one.")
+        with entry.at("Name"):
+            macro_text(name, 0)
         params[name], default[name] = _values(entry, name, constants), entry.data.get("Default")
     constraints = []
     for entry in table.tables("Conditions"):

@@ -100,6 +100,8 @@ def _number(table: Table, key: str, constants: Mapping[str, Any]) -> Any:
         value = Expression(value, (), constants)({}) if isinstance(value, str) else value
     if not isinstance(value, int | float):
         raise table.error(key, f"This must give one number, and gives a {type(value).__name__}.")
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise table.error(key, "This number has more than 64 bits. Use a smaller one.")
     return value
 
 
