@@ -29,7 +29,29 @@ from spoc.errors import (
     UnsupportedError,
     WrongDeviceError,
 )
-from spoc.memory import Buffer, empty, release_cached_memory, to_device, zeros
+from spoc.memory import (
+    Buffer,
+    DevicePtr,
+    DevicePtrMut,
+    DeviceRepr,
+    DeviceSlice,
+    HostBuffer,
+    HostSlice,
+    MemoryKind,
+    SyncOnDrop,
+    device_dtype,
+    empty,
+    from_dlpack,
+    from_pyopencl,
+    import_memory,
+    int128,
+    release_cached_memory,
+    stream_synced_mut_slice,
+    stream_synced_slice,
+    to_device,
+    uint128,
+    zeros,
+)
 from spoc.profiling import (
     DeviceEvent,
     KernelStats,
@@ -62,7 +84,8 @@ from spoc.profiling import (
 from spoc.protocol import EVENT, EVENT_PAIR, Backend, DeviceInfo, DeviceKind, Feature
 
 if TYPE_CHECKING:
-    from spoc import bench, ops, tuning
+    from spoc import bench, compat, ops, tuning
+    from spoc.autotuning import autotune
     from spoc.ops import KernelParams, Operation
     from spoc.tuner import KernelTuner, PlatformInfo, TuningStatistics
     from spoc.tuning import Problem, Trial, TrialStatus, TuningConfig, TuningResult
@@ -85,16 +108,23 @@ __all__ = [
     "DeviceFaultError",
     "DeviceInfo",
     "DeviceKind",
+    "DevicePtr",
+    "DevicePtrMut",
+    "DeviceRepr",
+    "DeviceSlice",
     "EventDestroyedError",
     "EventError",
     "EventNotRecordedError",
     "Feature",
     "FormatVersionError",
+    "HostBuffer",
+    "HostSlice",
     "Kernel",
     "KernelParams",
     "KernelStats",
     "KernelTuner",
     "LaunchError",
+    "MemoryKind",
     "Operation",
     "OutOfMemoryError",
     "PlatformInfo",
@@ -102,6 +132,7 @@ __all__ = [
     "SpocError",
     "SpocWarning",
     "Stream",
+    "SyncOnDrop",
     "Timer",
     "Trial",
     "TrialStatus",
@@ -113,20 +144,27 @@ __all__ = [
     "UnknownDeviceError",
     "UnsupportedError",
     "WrongDeviceError",
+    "autotune",
     "avg_time_ms",
     "bench",
+    "compat",
     "compile_kernel",
     "cpu_time",
     "cpu_timed",
     "create_event",
     "create_timer",
     "destroy_event",
+    "device_dtype",
     "disable",
     "empty",
     "enable",
     "enabled",
+    "from_dlpack",
+    "from_pyopencl",
     "get_device",
     "get_kernel_stats",
+    "import_memory",
+    "int128",
     "is_enabled",
     "kernel_stats",
     "kernel_stats_table",
@@ -138,6 +176,8 @@ __all__ = [
     "record_kernel_invocation",
     "release_cached_memory",
     "reset_stats",
+    "stream_synced_mut_slice",
+    "stream_synced_slice",
     "synchronize_event",
     "time",
     "timed",
@@ -147,15 +187,17 @@ __all__ = [
     "timer_stop",
     "to_device",
     "tuning",
+    "uint128",
     "use_stream",
     "with_profiling",
     "zeros",
 ]
 
 # Loaded on first use: a program that only times kernels need not pay for the tuner.
-_SUBPACKAGES = ("bench", "ops", "tuning")
+_SUBPACKAGES = ("bench", "compat", "ops", "tuning")
 _HOMES = {
     "enabled": "profiling",
+    "autotune": "autotuning",
     **dict.fromkeys(("KernelParams", "Operation"), "ops"),
     **dict.fromkeys(("KernelTuner", "PlatformInfo", "TuningStatistics"), "tuner"),
     **dict.fromkeys(("Problem", "Trial", "TrialStatus", "TuningConfig", "TuningResult"), "tuning"),

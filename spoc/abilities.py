@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
-from spoc.protocol import QUEUE, Dim3, Parameter, Passing
+from spoc.protocol import MEMORY, QUEUE, Dim3, Parameter, Passing
 
 __all__ = [
     "ACTIVITY",
@@ -15,12 +15,15 @@ __all__ = [
     "ALL_QUEUES",
     "COMMAND",
     "COMMAND_TIMES",
+    "FOREIGN_MEMORY",
     "FOREIGN_QUEUES",
     "GRAPH",
     "GRAPHS",
     "HOLD",
     "HOLDS",
+    "HOST_MEMORY",
     "LAUNCHERS",
+    "MEMORY_KINDS",
     "PERSISTING_CACHE",
     "TELEMETRY",
     "Activity",
@@ -106,7 +109,10 @@ class HOLDS(Protocol):
 
 @runtime_checkable
 class FOREIGN_QUEUES(Protocol):
-    """On a context: other libraries share it, and have queues of their own."""
+    """On a context: other libraries share it, and have queues of their own.
+
+    Each method is looked for by itself. The backend's queues then have `identity`: their handle, as a number.
+    """
 
     def callers_queue(self) -> ForeignQueue | None:
         """The first of `callers_queues` that is not None. Each launch asks, so it must be quick."""
@@ -114,10 +120,50 @@ class FOREIGN_QUEUES(Protocol):
     def callers_queues(self) -> Sequence[ForeignQueue | None]:
         """The current queue of each such library in use. None stands for the default queue."""
 
+    def recognise_queue(self, candidate: Any) -> ForeignQueue | None:
+        """None if the object is no queue of this backend's."""
+
     def adopt_queue(self, handle: int, owner: object) -> QUEUE: ...
 
     def lend_queue(self, queue: Any) -> contextlib.AbstractContextManager[object]:
         """Makes the queue current in those libraries."""
+
+
+class MEMORY_KINDS(Protocol):
+    """On a context: each method, if the device declares the `Feature` for it."""
+
+    def allocate_pinned(self, num_bytes: int) -> MEMORY:
+        """`HOST_MEMORY`, whose regions `QUEUE.copy` takes without waiting."""
+
+    def allocate_unified(self, num_bytes: int) -> MEMORY:
+        """`HOST_MEMORY` that kernels can use."""
+
+    def allocate_mapped(self, num_bytes: int) -> MEMORY:
+        """It also has `export_fd() -> int`."""
+
+    def import_mapped(self, fd: int, num_bytes: int) -> MEMORY: ...
+
+
+class HOST_MEMORY(Protocol):
+    """On memory that the host can reach."""
+
+    is_always_on_host: bool
+    """Whether the address also holds outside `on_host`."""
+
+    def on_host(self, offset: int, num_bytes: int) -> contextlib.AbstractContextManager[int]:
+        """Gives the address. spoc has already waited for the device."""
+
+
+class FOREIGN_MEMORY(Protocol):
+    """On a context: it can use other libraries' memory in place."""
+
+    dlpack_device: tuple[int, int]
+
+    def adopt_memory(self, address: int, num_bytes: int) -> MEMORY:
+        """Its regions' offsets are addresses. It is never freed."""
+
+    def index_holding(self, address: int) -> int:
+        """The device that an address from `__cuda_array_interface__` belongs to."""
 
 
 @runtime_checkable

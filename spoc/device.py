@@ -9,7 +9,7 @@ import re
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, TypeVar, cast
 
 from attrs import frozen
@@ -55,6 +55,8 @@ class Stream:
         self._awaited: weakref.WeakKeyDictionary[Stream, int] = weakref.WeakKeyDictionary()
         self._is_capturing: Callable[[], bool] = getattr(queue, "is_capturing", bool)
         self._captured_memory: list[Any] = []
+        if hasattr(queue, "identity"):  # so that it is known again when another library hands it back
+            device._streams[queue.identity] = self
         release_with(self, queue.destroy)
 
     @property
@@ -67,6 +69,12 @@ class Stream:
         """Waits until all work queued on this stream is done."""
         registry.refuse_forked_child()
         self._queue.synchronize()
+
+    @property
+    def __cuda_stream__(self) -> Callable[[], tuple[int, int]]:
+        if self.device.info.language is not Language.CUDA_CPP:
+            raise AttributeError(f"A stream of {self.device.id} is not a CUDA stream.")
+        return lambda: (0, self.handle)
 
     def __repr__(self) -> str:
         return f"<Stream {id(self):#x} on {self.device.id}>"
@@ -89,6 +97,7 @@ class Device:
         self._thread = _PerThread()
         self._opened: tuple[CONTEXT, Stream] | None = None
         self._find_callers_queue: Callable[[], ForeignQueue | None] = lambda: None
+        self._streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
         self._adopted: dict[int, Stream] = {}
         self._parts: dict[object, Any] = {}
 
@@ -107,24 +116,40 @@ class Device:
 
     def _callers_streams(self) -> list[Stream]:
         """The current stream, then any other that a library in use regards as current."""
-        streams = [self.current_stream]
-        for found in getattr(self._context, "callers_queues", tuple)():
-            streams.append(self._adopt(*found) if found else self.default_stream)
-        return list(dict.fromkeys(streams))
+        return list(dict.fromkeys([self.current_stream, *self._libraries_streams()]))
+
+    def _libraries_streams(self) -> list[Stream]:
+        queues: Sequence[ForeignQueue | None] = getattr(self._context, "callers_queues", tuple)()
+        return [self._adopt(*found) if found else self.default_stream for found in queues]
+
+    def _order_after(self, earlier: QUEUE, later: QUEUE) -> None:
+        """Makes one queue wait for all that is now in another."""
+        with self._lock:
+            end = self._context.create_event()
+            try:
+                end.record(earlier)
+                later.wait(end)
+            finally:
+                end.destroy()
 
     def _adopt(self, handle: int, owner: object) -> Stream:
-        stream = self._adopted.get(handle)
+        stream = self._adopted.get(handle) or self._streams.get(handle)
         if stream is None:
             with self._lock:
                 if len(self._adopted) >= _MOST_ADOPTED:
                     del self._adopted[next(iter(self._adopted))]
                 queue = cast(FOREIGN_QUEUES, self._context).adopt_queue(handle, owner)
                 stream = self._adopted.setdefault(handle, Stream(self, queue))
+                stream._is_lent = True
         return stream
 
     def create_stream(self) -> Stream:
         with self._lock:
             return Stream(self, self._context.create_queue())
+
+    def wrap_stream(self, stream: Any) -> Stream:
+        """Another library's stream as one of spoc's: anything with `__cuda_stream__`, or a pyopencl queue."""
+        return stream_for(self, stream)
 
     def synchronize(self) -> None:
         """Waits until the work on all of this device's streams is done."""
@@ -286,7 +311,9 @@ def _best_working(devices: list[Device], faults: list[UnavailableError]) -> Devi
 def use_stream(stream: Stream) -> Iterator[Stream]:
     """Makes `stream` the current stream of its device, in this thread."""
     if not isinstance(stream, Stream):
-        raise ArgumentTypeError(f"use_stream takes a Stream from device.create_stream(), not {stream!r}.")
+        raise ArgumentTypeError(
+            f"use_stream takes a Stream, from device.create_stream() or device.wrap_stream(), not {stream!r}."
+        )
     thread = stream.device._thread
     earlier, thread.stream = thread.stream, stream
     try:
@@ -301,12 +328,17 @@ def require_device(device: object) -> Device:
     return device
 
 
-def stream_for(device: Device, stream: Stream | None) -> Stream:
+def stream_for(device: Device, stream: Any) -> Stream:
     """The stream that a `stream=` argument means."""
     if stream is None:
         return device.current_stream
     if not isinstance(stream, Stream):
-        raise ArgumentTypeError(f"stream must be a Stream from device.create_stream(), not {stream!r}.")
+        recognise = getattr(device._context, "recognise_queue", lambda _: None)
+        if found := recognise(stream):
+            return device._adopt(*found)
+        raise ArgumentTypeError(
+            f"stream must be a stream of {device.id}, such as device.create_stream(), not {stream!r}."
+        )
     if stream.device is not device:
         raise WrongDeviceError(
             f"The stream belongs to another device, {stream.device.id}. Use a stream of {device.id}."

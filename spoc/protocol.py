@@ -65,6 +65,9 @@ class Feature(StrEnum):
     """16-bit `mma.sync`, with `ldmatrix` and asynchronous copies."""
     WARPGROUP_MMA = "warpgroup_mma"
     """Hopper's `wgmma`."""
+    PINNED_MEMORY = "pinned_memory"
+    UNIFIED_MEMORY = "unified_memory"
+    MAPPED_MEMORY = "mapped_memory"
 
 
 @frozen(kw_only=True)

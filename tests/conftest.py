@@ -4,9 +4,14 @@ import sys
 import textwrap
 from pathlib import Path
 
+import fake_backend
 import pytest
+import tuning_problems
 
 import spoc
+from spoc.compiler.build import compile_binary, prepare
+from spoc.compiler.source import read_source
+from spoc.protocol import Language
 from spoc.testing.conftest import clean_profiling, delay, private_cache, pytest_generate_tests  # noqa: F401
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -82,3 +87,39 @@ def command(python, tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def open_fake(monkeypatch):
+    return fake_backend.install(monkeypatch)
+
+
+@pytest.fixture
+def fake(open_fake):
+    return open_fake()
+
+
+@pytest.fixture
+def nvrtc():
+    """Compiles for a CUDA target, with no GPU."""
+    compiler = pytest.importorskip("spoc_cuda.compiler", reason="needs cuda-bindings")
+    try:
+        compiler.Compiler("sm_80")
+    except spoc.UnavailableError as error:
+        (pytest.fail if os.environ.get("SPOC_REQUIRE_NVRTC") else pytest.skip)(error.reason)
+
+    def compile_for(target, source, name, defines=None):
+        text = prepare(read_source(source, "cuda"), Language.CUDA_CPP, defines)
+        return compile_binary(compiler.Compiler(target), text, name, None)
+
+    return compile_for
+
+
+@pytest.fixture
+def new_tuner(tmp_path, monkeypatch):
+    """Makes tuners that share one empty store, with compiled kernels from earlier tests."""
+    monkeypatch.setattr("spoc.tuning.contest._FINAL_SECS", (0.2, 0.2))
+    (shared := Path(os.environ["SPOC_CACHE_DIR"], "kernels")).mkdir(exist_ok=True)
+    (folder := tmp_path / "cache").mkdir()
+    (folder / "kernels").symlink_to(shared)
+    return lambda device, **config: tuning_problems.tuner(device, folder, **config)

@@ -1,12 +1,15 @@
 """One open CUDA device: the source of its queues, events, memory and functions."""
 
 import contextlib
+import functools
 from collections.abc import Callable
+from typing import Any
 
 from cuda.bindings import driver as cu
 
+from spoc.errors import WrongDeviceError
 from spoc.protocol import Binary
-from spoc_cuda import foreign
+from spoc_cuda import foreign, mapped, memory
 from spoc_cuda.activity import ActivityLog
 from spoc_cuda.discovery import list_devices
 from spoc_cuda.driver import Driver
@@ -14,7 +17,6 @@ from spoc_cuda.events import Event, EventPair
 from spoc_cuda.function import Function
 from spoc_cuda.graph import Graph
 from spoc_cuda.hold import Hold
-from spoc_cuda.memory import Memory
 from spoc_cuda.queue import Queue
 
 
@@ -23,6 +25,12 @@ class Context:
         self._driver = Driver(list_devices()[index], index)
         callers = foreign.CallersStreams(index)
         self.callers_queue, self.callers_queues = callers.first, callers.all
+        self.dlpack_device = (2, index)
+        self.allocate = functools.partial(memory.allocate, self._driver)
+        self.allocate_pinned = functools.partial(memory.allocate_pinned, self._driver)
+        self.allocate_unified = functools.partial(memory.allocate_managed, self._driver)
+        self.allocate_mapped = functools.partial(mapped.allocate_mapped, self._driver)
+        self.import_mapped = functools.partial(mapped.import_mapped, self._driver)
 
     def default_queue(self) -> Queue:
         # The legacy stream is also PyTorch's and CuPy's default, so their work is ordered with ours.
@@ -38,8 +46,12 @@ class Context:
     def create_event_pair(self) -> EventPair:
         return EventPair(self._driver)
 
-    def allocate(self, num_bytes: int) -> Memory:
-        return Memory(self._driver, num_bytes)
+    def adopt_memory(self, address: int, num_bytes: int) -> memory.Memory:
+        return memory.Memory(0, lambda: None)
+
+    def index_holding(self, address: int) -> int:
+        ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        return int(self._driver.call(cu.cuPointerGetAttribute, ordinal, address)) if address else self._driver.index
 
     def load(self, binary: Binary, source: str) -> Function:
         return Function(self._driver, binary)
@@ -49,6 +61,16 @@ class Context:
 
     def create_hold(self) -> Hold:
         return Hold(self._driver)
+
+    def recognise_queue(self, candidate: Any) -> tuple[int, object] | None:
+        handle = foreign.handle_of(candidate)
+        if handle is None:
+            return None
+        if self._driver.call(cu.cuStreamGetCtx, cu.CUstream(handle)) != self._driver.context:
+            raise WrongDeviceError(
+                f"This stream is from another device than {self._driver.info.id}. Use one of its own."
+            )
+        return handle, candidate
 
     def adopt_queue(self, handle: int, owner: object) -> Queue:
         return Queue(self._driver, cu.CUstream(handle), owner=owner)

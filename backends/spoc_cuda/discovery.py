@@ -55,6 +55,10 @@ def _describe(index: int) -> DeviceInfo:
         Feature.FLOAT64: True,
         Feature.TENSOR_CORES: capability >= 80,
         Feature.WARPGROUP_MMA: capability == 90,
+        Feature.PINNED_MEMORY: True,
+        # Without this the host may not touch managed memory while any kernel runs.
+        Feature.UNIFIED_MEMORY: attribute("CONCURRENT_MANAGED_ACCESS"),
+        Feature.MAPPED_MEMORY: attribute("HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED"),
     }
     return DeviceInfo(
         id=f"cuda:{index}",

@@ -52,6 +52,15 @@ class CallersStreams:
         return self._of_cupy is not None
 
 
+def handle_of(stream: Any) -> int | None:
+    if hasattr(stream, "__cuda_stream__"):
+        offer = stream.__cuda_stream__
+        handle = (offer() if callable(offer) else offer)[1]
+    else:  # PyTorch's and CuPy's, from before that protocol
+        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", None) if hasattr(stream, "wait_event") else None)
+    return None if handle is None else max(int(handle), _LAST_DEFAULT_HANDLE)
+
+
 class _Offered:
     def __init__(self, handle: int) -> None:
         self._handle = handle

@@ -15,7 +15,7 @@ class Queue:
     def __init__(self, driver: Driver, stream: Any, *, owner: object = None) -> None:
         """`owner` is another library's object that keeps the stream alive. With none, the stream is ours."""
         self.stream = stream
-        self.handle = int(stream)
+        self.handle = self.identity = int(stream)
         self._call = driver.call
         self._owner = owner
 
@@ -34,7 +34,7 @@ class Queue:
         self.synchronize()
 
     def copy(self, target: int, source: int, num_bytes: int) -> None:
-        self._call(cu.cuMemcpyDtoDAsync, target, source, num_bytes, self.stream)
+        self._call(cu.cuMemcpyAsync, target, source, num_bytes, self.stream)
 
     def fill(self, target: int, byte: int, num_bytes: int) -> None:
         self._call(cu.cuMemsetD8Async, target, byte, num_bytes, self.stream)

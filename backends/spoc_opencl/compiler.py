@@ -61,9 +61,12 @@ class Compiler:
             return build_source(self._driver, source + addition, name)
 
         program = build_with("")
-        if name not in program.get_info(cl.program_info.KERNEL_NAMES).split(";"):
-            raise CompileError(f"The source has no kernel called {name!r}.")
-        parameters = signature.describe(cl.Kernel(program, name), self._driver.device, build_with)
+        try:
+            kernel = cl.Kernel(program, name)
+            kernel.num_args  # noqa: B018  # NVIDIA's driver objects only now
+        except cl.Error:
+            raise CompileError(f"The source has no kernel called {name!r}.") from None
+        parameters = signature.describe(kernel, self._driver.device, build_with)
         return Binary(
             image=bytes(program.get_info(cl.program_info.BINARIES)[0]),
             symbol=name,

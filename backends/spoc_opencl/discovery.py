@@ -90,6 +90,12 @@ def _describe(index: int, device: Any) -> DeviceInfo:
     major = _optional(device, "compute_capability_major_nv")
     warp = _optional(device, "warp_size_nv", "wavefront_width_amd", "preferred_work_group_size_multiple")
     caches = (is_cpu and _host_cache_sizes()) or (device.global_mem_cache_size,)
+    features = {
+        Feature.FLOAT64: "cl_khr_fp64" in device.extensions,
+        Feature.PINNED_MEMORY: True,
+        Feature.UNIFIED_MEMORY: os.environ.get("SPOC_OPENCL_SVM") != "0" and _optional(device, "svm_capabilities"),
+        Feature.MAPPED_MEMORY: is_cpu and hasattr(os, "memfd_create"),
+    }
     x, y, z = device.max_work_item_sizes[:3]
     return DeviceInfo(
         id=f"opencl:{index}",
@@ -104,7 +110,7 @@ def _describe(index: int, device: Any) -> DeviceInfo:
         if bus is None
         else f"pci-{bus:02x}-{device.pci_slot_id_nv:02x}",
         language=Language.OPENCL_C,
-        features=frozenset([Feature.FLOAT64] if "cl_khr_fp64" in device.extensions else []),
+        features=frozenset(feature for feature, present in features.items() if present),
         compute_units=device.max_compute_units,
         total_memory=device.global_mem_size,
         max_allocation=device.max_mem_alloc_size,

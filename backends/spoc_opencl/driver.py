@@ -1,13 +1,13 @@
 """One device's pyopencl context, and the driver's errors turned into spoc's."""
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import pyopencl as cl
 
 from spoc.errors import DeviceError, DeviceFaultError, LaunchError, OutOfMemoryError, SpocError
+from spoc.protocol import Feature
 from spoc_opencl.discovery import list_devices, native_devices
 
 P = ParamSpec("P")
@@ -31,6 +31,8 @@ def error_for(error: Any) -> SpocError:
         return OutOfMemoryError(f"{message} Free some buffers, or use a smaller size.")
     if error.code in _BAD_LAUNCH and error.routine == "clEnqueueNDRangeKernel":
         return LaunchError(f"{message} Use a smaller block, or less local memory.")
+    if error.code == _Status.PROFILING_INFO_NOT_AVAILABLE:
+        return DeviceError(f"{message} To be timed, a queue of your own needs the property PROFILING_ENABLE.")
     if error.code in _FAULTS:
         return DeviceFaultError(
             f"{message} A kernel has probably faulted, and only a new process can use the device again. "
@@ -56,17 +58,15 @@ class Driver:
         self.device = native_devices()[index]
         self.context = cl.Context([self.device])
         self.is_nvidia = self.info.platform == "NVIDIA CUDA"
-        self.has_svm = os.environ.get("SPOC_OPENCL_SVM") != "0" and _has_svm(self.device)
+        self.has_svm = Feature.UNIFIED_MEMORY in self.info.features
+
+    @functools.cached_property
+    def host_queue(self) -> Any:
+        """For mapping, so that it waits for no unrelated work."""
+        return self.create_queue()
 
     def create_queue(self) -> Any:
         return cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-
-
-def _has_svm(device: Any) -> bool:
-    try:
-        return bool(device.svm_capabilities & cl.device_svm_capabilities.COARSE_GRAIN_BUFFER)
-    except (cl.Error, AttributeError):  # OpenCL 1.2
-        return False
 
 
 @functools.cache

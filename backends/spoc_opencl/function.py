@@ -44,7 +44,7 @@ class Function:
     def prepare(self, args: Sequence[Any], shared_bytes: int) -> Any:
         """Returns the pyopencl kernel, with its arguments set."""
         kernel = self._kernel
-        if not self._driver.has_svm:
+        if BufferRegion in map(type, args):
             kernel, args = self._with_offsets(args)
         for slot, arg in zip(self._slots, args, strict=True):
             kernel.set_arg(slot, arg)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,24 +13,30 @@ import pyopencl as cl
 
 from spoc.protocol import Dim3, HostBytes
 from spoc_opencl.clock import Clock
+from spoc_opencl.compiler import build_source
 from spoc_opencl.driver import Driver, translating
 from spoc_opencl.events import Command, Event, has_ended
 from spoc_opencl.function import Function
-from spoc_opencl.memory import BufferRegion
+from spoc_opencl.memory import BufferRegion, bytes_at
 
 # Small uploads go from a private copy, so that the host need not wait for the queue.
 _LARGEST_STAGED_UPLOAD = 1 << 20
 _MOST_STAGED_UPLOADS = 64
 
 
+@functools.cache
+def _copy_kernel(driver: Driver) -> Any:
+    return cl.Kernel(build_source(driver, Path(__file__).with_name("copy.cl").read_text(encoding="utf-8")), "copy")
+
+
 class Queue:
-    def __init__(self, driver: Driver, clock: Clock, on_destroy: Callable[[Queue], None]) -> None:
-        self.handle = driver.create_queue()
-        self._clock = clock
-        self._on_destroy = on_destroy
+    def __init__(self, driver: Driver, clock: Clock, handle: Any, on_destroy: Callable[[Queue], None]) -> None:
+        self.handle, self.identity = handle, handle.int_ptr
+        self._driver, self._clock, self._on_destroy = driver, clock, on_destroy
         self._last: Any = None
         self._collected: list[Any] | None = None
-        self._staged: deque[tuple[Any, HostBytes]] = deque()
+        # Transfers in progress, with their host memory. pyopencl would wait for one that is dropped.
+        self._transfers: deque[tuple[Any, HostBytes]] = deque()
 
     def _queued(self, event: Any) -> None:
         self._last = event
@@ -48,35 +56,44 @@ class Queue:
         items = (grid[0] * block[0], grid[1] * block[1], grid[2] * block[2])
         self._queued(cl.enqueue_nd_range_kernel(self.handle, kernel, items, block))
 
+    def _transfer(self, target: Any, source: Any, host: HostBytes, *, wait: bool) -> None:
+        offsets = {}
+        if isinstance(target, BufferRegion):
+            target, offsets["dst_offset"] = target
+        if isinstance(source, BufferRegion):
+            source, offsets["src_offset"] = source
+        event = cl.enqueue_copy(self.handle, target, source, is_blocking=wait, **offsets)
+        self._queued(event)
+        if not wait:
+            self._transfers.append((event, host))
+        while self._transfers and has_ended(self._transfers[0][0]):
+            self._transfers.popleft()
+
     @translating
     def upload(self, target: Any, source: HostBytes) -> None:
-        while self._staged and has_ended(self._staged[0][0]):
-            self._staged.popleft()
-        staged = source.nbytes <= _LARGEST_STAGED_UPLOAD and len(self._staged) < _MOST_STAGED_UPLOADS
-        if staged or not source.flags.writeable:  # pyopencl wraps only writable arrays as SVM
-            source = source.copy()
-        if isinstance(target, BufferRegion):
-            event = cl.enqueue_copy(
-                self.handle, target.buffer, source, dst_offset=target.offset, is_blocking=not staged
-            )
-        else:
-            event = cl.enqueue_copy(self.handle, target, source, is_blocking=not staged)
-        if staged:
-            self._staged.append((event, source))
-        self._queued(event)
+        is_staged = source.nbytes <= _LARGEST_STAGED_UPLOAD and len(self._transfers) < _MOST_STAGED_UPLOADS
+        # Described anew, since pyopencl wraps only writable arrays as SVM.
+        host = source.copy() if is_staged else bytes_at(source.ctypes.data, source.nbytes)
+        self._transfer(target, host, host, wait=not is_staged)
 
     @translating
     def download(self, target: HostBytes, source: Any) -> None:
-        if isinstance(source, BufferRegion):
-            self._queued(cl.enqueue_copy(self.handle, target, source.buffer, src_offset=source.offset))
-        else:
-            self._queued(cl.enqueue_copy(self.handle, target, source))
+        self._transfer(target, source, target, wait=True)
 
     @translating
     def copy(self, target: Any, source: Any, num_bytes: int) -> None:
-        if isinstance(target, BufferRegion):
+        if isinstance(target, np.ndarray) or isinstance(source, np.ndarray):
+            self._transfer(target, source, target if isinstance(target, np.ndarray) else source, wait=False)
+        elif isinstance(target, BufferRegion) and isinstance(source, BufferRegion):
             offsets = {"dst_offset": target.offset, "src_offset": source.offset}
             self._queued(cl.enqueue_copy(self.handle, target.buffer, source.buffer, byte_count=num_bytes, **offsets))
+        elif isinstance(target, BufferRegion) or isinstance(source, BufferRegion):
+            kernel = _copy_kernel(self._driver)
+            for slot, region in ((0, target), (2, source)):
+                memory, offset = region if isinstance(region, BufferRegion) else (region, 0)
+                kernel.set_arg(slot, memory)
+                kernel.set_arg(slot + 1, offset.to_bytes(8, "little"))
+            self._queued(cl.enqueue_nd_range_kernel(self.handle, kernel, (num_bytes,), None))
         else:
             self._queued(cl.enqueue_copy(self.handle, target, source, is_blocking=False))
 

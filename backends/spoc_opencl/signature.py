@@ -88,7 +88,7 @@ def describe(kernel: Any, device: Any, build_with: Callable[[str], Any]) -> tupl
             kind = _Type(None, 0, 1)
         parameters.append(
             Parameter(
-                name=kernel.get_arg_info(slot, info.NAME),
+                name=kernel.get_arg_info(slot, info.NAME).removeprefix("_cl_"),  # PoCL renames built-ins
                 passing=Passing.VALUE if not space else Passing.LOCAL if space == "__local" else Passing.POINTER,
                 scalar=kind.scalar,
                 size=kind.size,

@@ -62,13 +62,13 @@ def paired_ratios(times: Sequence[float], baseline: Sequence[float]) -> list[flo
     return [a / b if b else math.inf if a else 1.0 for a, b in zip(times, baseline, strict=True)]
 
 
-def is_slower(times: Sequence[float], other: Sequence[float], risk: float = _RISK) -> bool:
+def is_slower(times: Sequence[float], other: Sequence[float], least_lead: float = _LEAST_LEAD) -> bool:
     ratios = paired_ratios(times, other)
     lead_ms = statistics.median(a - b for a, b in zip(times, other, strict=True))
     return (
-        is_enough(len(ratios), risk)
-        and median_interval(ratios, risk)[0] > 1
-        and statistics.median(ratios) > 1 + _LEAST_LEAD
+        is_enough(len(ratios), _RISK)
+        and median_interval(ratios, _RISK)[0] > 1
+        and statistics.median(ratios) > 1 + least_lead
         and lead_ms > RESOLUTION_MS
     )
 

@@ -6,7 +6,6 @@ from spoc.abilities import PERSISTING_CACHE
 from spoc.bench.own_kernels import own_kernel
 from spoc.device import Device, Stream, require_device, same_hardware
 from spoc.memory import Buffer, empty, release_cached_memory
-from spoc.memory.ordering import Use, submit
 from spoc.protocol import DeviceKind, Language
 
 _READS = 16
@@ -44,14 +43,7 @@ def prepare_flush(stream: Stream, element_bytes: int) -> Callable[[], None]:
         if zeros.buffer is None:
             step = 4 * _READS * block
             buffer = empty(device, -(-flush_bytes(device) // step) * step, "uint8", stream=stream)
-            submit(
-                stream,
-                None,
-                stream._queue.fill,
-                (buffer._region, 0, buffer.num_bytes),
-                (buffer,),
-                (Use.WRITE,),
-            )
+            buffer._fill_bytes(0, stream, name=None)
             zeros.buffer = buffer
         elements = zeros.buffer.reinterpret(f"uint{8 * element_bytes}")
     kernel = own_kernel(device, "flush.cl", "spoc_flush", ELEMENT={1: "uchar", 4: "uint"}[element_bytes], READS=_READS)

@@ -12,7 +12,6 @@ from spoc.device import Device
 from spoc.errors import ArgumentError, UnsupportedError
 from spoc.memory import empty, release_cached_memory
 from spoc.memory.dtypes import device_dtype
-from spoc.memory.ordering import Use, submit
 from spoc.protocol import DeviceKind, Feature
 
 _BUDGET_MS = 60.0
@@ -38,8 +37,7 @@ def peak_bytes_per_second(device: Device) -> float:
     wanted = min(4 * flush_bytes(device), info.max_allocation, info.total_memory // 16)
     grid = wanted // (16 * block * span)
     target, source = buffers = [empty(device, grid * block * span * 4, "uint32") for _ in range(2)]
-    stream = device.current_stream
-    submit(stream, None, stream._queue.fill, (source._region, 1, source.num_bytes), (source,), (Use.WRITE,))
+    source._fill_bytes(1, source.stream, name=None)
     rates = []
     for write in (0, 1):
         kernel = own_kernel(device, "peak_memory.cl", "spoc_stream", SPAN=span, WRITE=write)

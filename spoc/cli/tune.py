@@ -17,7 +17,6 @@ from spoc.errors import ArgumentError, TuningError
 from spoc.memory import to_device
 from spoc.ops.matmul.case import Case
 from spoc.ops.matmul.problem import case_to_tune, matmul_problem, random_operands
-from spoc.report.tables import leading_trials
 from spoc.tuner import KernelTuner
 from spoc.tuning import Space, Trial, TuningConfig, TuningResult, formats
 from spoc.tuning.formats.reuse import within
@@ -210,7 +209,7 @@ def _as_json(tuner: KernelTuner, result: TuningResult) -> dict[str, Any]:
 def _print_result(title: str, tuner: KernelTuner, result: TuningResult, figures: list[tuple[str, str]]) -> None:
     source = " from the store (--retune searches further)" if result.from_cache else ""
     print(printable(f"{title} on {tuner.device.id} ({tuner.device.name}): {len(result.trials)} trials{source}\n"))
-    print(leading_trials(result), end="\n\n")
+    print(result, end="\n\n")
     if (gain := _gain(result)) is None:
         verdict = f"the default ended in {result.default.status}"
     elif result.best == result.default:

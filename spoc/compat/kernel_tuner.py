@@ -104,7 +104,7 @@ def tune_kernel(
     if done:
         constraints.append(lambda values: tuple(values[name] for name in names) not in done)
     problem = Problem(
-        source,  # type: ignore[arg-type]  # a source that is already read serves too
+        source,
         kernel_name,
         arguments,
         params,

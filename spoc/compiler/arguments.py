@@ -1,17 +1,19 @@
 """Checks each argument against its parameter, and converts it to what the backend takes."""
 
+import functools
 import numbers
 import struct
 from collections.abc import Callable
 from typing import Any
 
+import attrs
 import numpy as np
 
 from spoc.abilities import NUMBER_FORMATS
 from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError, WrongDeviceError
-from spoc.memory import Buffer
-from spoc.memory.dtypes import device_dtype
+from spoc.memory import Buffer, MemoryKind
+from spoc.memory.dtypes import device_dtype, host_array, int128, uint128
 from spoc.protocol import Parameter
 
 Converter = Callable[[Any], Any]
@@ -29,7 +31,7 @@ _STANDS_IN_FOR = {
 def converter_for(label: str, parameter: Parameter) -> Converter:
     """From a value to its bytes. `label` opens each error, such as "saxpy: parameter 'x'"."""
     if parameter.scalar is None:
-        return _struct(label, parameter)
+        return functools.partial(_struct_bytes, label, parameter.size)
     convert = _scalar(label, parameter.scalar)
     lanes = parameter.size // len(convert(0))
     return convert if lanes == 1 else _vector(label, convert, lanes, parameter.size)
@@ -45,6 +47,10 @@ def check_pointer(device: Device, label: str, parameter: Parameter, value: Any) 
             f"{label} got a buffer of another device, {value.device.id}, and the kernel is on {device.id}. "
             "Copy it over: spoc.to_device(device, buffer)."
         )
+    if value.kind is MemoryKind.PINNED:
+        raise ArgumentTypeError(f'{label} got pinned host memory. Copy it with to_device, or use kind="unified".')
+    if not parameter.is_const and not value.is_writable:
+        raise ArgumentError(f"{label} may be written, and got a read-only view. Declare it const, or pass the buffer.")
     _check_dtype(label, parameter, value.dtype)
     if value._start % parameter.alignment:
         raise ArgumentError(
@@ -60,6 +66,8 @@ def _check_dtype(label: str, parameter: Parameter, dtype: np.dtype[Any]) -> None
             f"{label} points to elements of {parameter.size} bytes, and the buffer's have {dtype.itemsize}. "
             "Match the struct's fields, and make its dtype with align=True."
         )
+    if scalar and dtype.names and dtype != {"int128": int128, "uint128": uint128}.get(scalar, dtype):
+        raise ArgumentTypeError(f"{label} points to {scalar}, and got a buffer of {dtype}. Use dtype={scalar!r}.")
     if scalar and not dtype.names and dtype.name != scalar and dtype.name not in _STANDS_IN_FOR.get(scalar, ()):
         raise ArgumentTypeError(
             f"{label} points to {scalar}, and got a {dtype} buffer. Create it with dtype={scalar!r}."
@@ -98,6 +106,8 @@ def _packer(scalar: str) -> Callable[[Any], bytes]:
 def _number(label: str, scalar: str, is_whole: bool, value: Any) -> int | float:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
+    if isinstance(value, np.void) and value.dtype in (int128, uint128):
+        return int(value[0]) + (int(value[1]) << 64)
     if isinstance(value, numbers.Integral | np.bool_):
         return int(value)
     is_real = isinstance(value, numbers.Real) or (isinstance(value, np.generic) and value.dtype.name == "bfloat16")
@@ -109,6 +119,8 @@ def _number(label: str, scalar: str, is_whole: bool, value: Any) -> int | float:
 
 def _vector(label: str, convert_lane: Converter, lanes: int, size: int) -> Converter:
     def convert(value: Any) -> bytes:
+        if _is_record(value):
+            return _struct_bytes(label, size, value)
         if isinstance(value, complex | np.complexfloating):
             value = (value.real, value.imag)
         # OpenCL pads three lanes to four.
@@ -122,13 +134,21 @@ def _vector(label: str, convert_lane: Converter, lanes: int, size: int) -> Conve
     return convert
 
 
-def _struct(label: str, parameter: Parameter) -> Converter:
-    def convert(value: Any) -> bytes:
-        if not isinstance(value, np.generic | np.ndarray) or value.nbytes != parameter.size:
-            raise ArgumentTypeError(
-                f"{label} is a struct of {parameter.size} bytes, and got {value!r}. Pass a NumPy record of "
-                "that size, with a dtype made with align=True."
-            )
-        return np.asarray(value, device_dtype(value.dtype)).tobytes()
+def _is_record(value: Any) -> bool:
+    return attrs.has(type(value)) or (isinstance(value, np.void | np.ndarray) and value.dtype.names is not None)
 
-    return convert
+
+def _struct_bytes(label: str, size: int, value: Any) -> bytes:
+    if type(value) is int and size == 16 and -(2**127) <= value < 2**128:  # OpenCL C has no 128-bit integer
+        return value.to_bytes(16, "little", signed=value < 0)
+    try:
+        packed = host_array(value).tobytes() if _is_record(value) or isinstance(value, np.generic) else None
+    except ArgumentTypeError as error:
+        raise ArgumentTypeError(f"{label}: {error}") from None
+    if packed is None or len(packed) != size:
+        found = f"{type(value).__name__}{f' of {len(packed)}' if packed else ''}"
+        raise ArgumentTypeError(
+            f"{label} is a struct of {size} bytes, and got {found}. Pass an attrs instance or a NumPy record "
+            "with the same fields."
+        )
+    return packed

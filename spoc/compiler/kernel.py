@@ -10,6 +10,7 @@ from spoc.checks import whole_number
 from spoc.compiler.arguments import check_pointer, converter_for
 from spoc.device import Device, Stream, release_with, stream_for
 from spoc.errors import ArgumentTypeError, LaunchError, SpocError
+from spoc.memory.borrowing import Loan
 from spoc.memory.ordering import Use, submit
 from spoc.protocol import Binary, Dim3, Parameter, Passing
 
@@ -50,7 +51,7 @@ class Kernel:
             f"{name}: parameter {p.name!r}" if p.name else f"{name}: argument {at}" for at, p in enumerate(parameters)
         ]
         self._launchers: dict[Any, Launcher] = {}
-        # For each pointer, the kinds of buffer that have passed its check.
+        # For each pointer, the tokens of the buffers that have passed its check.
         self._pointers: list[tuple[int, set[object]]] = [(at, set()) for at, use in enumerate(self._uses) if use]
         self._converters = {
             at: converter_for(self._labels[at], p) for at, p in enumerate(parameters) if not self._uses[at]
@@ -70,7 +71,7 @@ class Kernel:
             launcher = self._launchers[grid, block, shared_bytes]
             for at, passed in self._pointers:
                 buffer = args[at]
-                if buffer._kind not in passed:
+                if buffer._token not in passed:
                     raise KeyError
                 values[at] = buffer._region
             for at, convert in self._always_converted:
@@ -96,6 +97,8 @@ class Kernel:
             raise self._wrong_count(len(args))
         device, name, uses = self.device, self._profiled_as, self._uses
         bound_stream = None if stream is None else stream_for(device, stream)
+        loan = Loan(device, [arg if use else None for arg, use in zip(args, uses, strict=True)], bound_stream)
+        args = tuple(buffer if use else arg for arg, buffer, use in zip(args, loan.values, uses, strict=True))
         values = self._checked_values(args)
         launcher = self._launcher(grid, block, shared_bytes)
 
@@ -108,8 +111,13 @@ class Kernel:
                     return launcher(chosen._queue, values)
             return submit(chosen, name, launcher, (chosen._queue, values), args, uses)
 
+        def launch_on_loan(stream: Any = bound_stream) -> None:
+            loan.stream = stream_for(device, stream)
+            with loan:
+                launch(loan.stream)
+
         launch.kernel = self  # type: ignore[attr-defined]  # or it could be unloaded
-        return launch
+        return launch_on_loan if loan.borrowed else launch
 
     def _checked_values(self, args: Sequence[Any]) -> list[Any]:
         values, pointers = [], dict(self._pointers)
@@ -122,7 +130,7 @@ class Kernel:
                 values.append(None)
             else:
                 check_pointer(self.device, self._labels[at], parameter, arg)
-                pointers[at].add(arg._kind)
+                pointers[at].add(arg._token)
                 values.append(arg._region)
         return values
 

@@ -1,6 +1,33 @@
-"""Device buffers and their views, safe to share between streams."""
+"""Device buffers and their views, safe to share between streams and with other libraries."""
 
-from spoc.memory.buffer import Buffer, empty, to_device, zeros
-from spoc.memory.pool import release_cached_memory
+from spoc.memory.borrowing import from_dlpack, from_pyopencl
+from spoc.memory.buffer import Buffer
+from spoc.memory.creating import empty, import_memory, to_device, zeros
+from spoc.memory.dtypes import DeviceRepr, device_dtype, int128, uint128
+from spoc.memory.guards import DevicePtr, DevicePtrMut, DeviceSlice, HostSlice, SyncOnDrop
+from spoc.memory.host import HostBuffer, stream_synced_mut_slice, stream_synced_slice
+from spoc.memory.pool import MemoryKind, release_cached_memory
 
-__all__ = ["Buffer", "empty", "release_cached_memory", "to_device", "zeros"]
+__all__ = [
+    "Buffer",
+    "DevicePtr",
+    "DevicePtrMut",
+    "DeviceRepr",
+    "DeviceSlice",
+    "HostBuffer",
+    "HostSlice",
+    "MemoryKind",
+    "SyncOnDrop",
+    "device_dtype",
+    "empty",
+    "from_dlpack",
+    "from_pyopencl",
+    "import_memory",
+    "int128",
+    "release_cached_memory",
+    "stream_synced_mut_slice",
+    "stream_synced_slice",
+    "to_device",
+    "uint128",
+    "zeros",
+]

@@ -7,18 +7,19 @@ import functools
 import math
 import numbers
 import operator
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from spoc.checks import whole_number
-from spoc.device import Device, Stream, require_device, stream_for
-from spoc.errors import ArgumentError, ArgumentTypeError, SpocError, WrongDeviceError
-from spoc.memory.dtypes import device_dtype
+from spoc.device import Device, Stream, stream_for
+from spoc.errors import ArgumentError, ArgumentTypeError, SpocError, UnsupportedError, WrongDeviceError
+from spoc.memory import sharing
+from spoc.memory.dtypes import alignment_of, device_dtype, host_array, to_list
+from spoc.memory.guards import lend
 from spoc.memory.ordering import History, Use, submit, touch
-from spoc.memory.pool import Lease, Pool
+from spoc.memory.pool import Lease, MemoryKind, Pool
 from spoc.protocol import HostBytes
 
 _READ, _WRITE = (Use.READ,), (Use.WRITE,)
@@ -29,36 +30,39 @@ class _OutOfRange(SpocError, IndexError):
 
 
 @functools.cache
-def _kind_of(*traits: object) -> object:
-    """One token for all buffers that a kernel's check cannot tell apart."""
+def _token_for(*traits: object) -> object:
+    """One for all buffers that a kernel's check cannot tell apart."""
     return object()
+
+
+def as_bytes(array: NDArray[Any]) -> HostBytes:
+    return array.reshape(-1).view(np.uint8)
 
 
 class Buffer:
     """A C-contiguous array on a device, from `empty`, `zeros` or `to_device`, or a view of one."""
 
     __slots__ = (
-        "__weakref__",
-        "_dtype",
-        "_history",
-        "_kind",
-        "_lease",
-        "_region",
-        "_shape",
-        "_start",
-        "_stop",
-        "_stream",
-        "device",
+        *("__weakref__", "_dtype", "_history", "_is_writable", "_kind", "_lease", "_region", "_shape"),
+        *("_start", "_stop", "_stream", "_token", "device"),
     )
 
     def __init__(
-        self, stream: Stream, lease: Lease | None, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]
+        self,
+        stream: Stream,
+        lease: Lease | None,
+        start: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        kind: MemoryKind = MemoryKind.DEVICE,
+        is_writable: bool = True,
     ) -> None:
         self.device: Device = stream.device
         self._stream, self._lease, self._shape, self._dtype = stream, lease, shape, dtype
+        self._kind, self._is_writable = kind, is_writable
         num_bytes = math.prod(shape) * dtype.itemsize
         self._start, self._stop = start, start + num_bytes
-        self._kind = _kind_of(stream.device, dtype, math.gcd(start, 256))
+        self._token = _token_for(stream.device, dtype, math.gcd(start, 256), kind, is_writable)
         self._history = lease.block.history if lease else History()
         self._region = lease.block.memory.region(start, num_bytes) if lease and num_bytes else None
 
@@ -69,6 +73,10 @@ class Buffer:
     @property
     def dtype(self) -> np.dtype[Any]:
         return self._dtype
+
+    @property
+    def kind(self) -> MemoryKind:
+        return self._kind
 
     @property
     def stream(self) -> Stream:
@@ -91,18 +99,25 @@ class Buffer:
     def is_empty(self) -> bool:
         return self._stop == self._start
 
+    @property
+    def is_writable(self) -> bool:
+        return self._is_writable
+
     def __len__(self) -> int:
         if not self._shape:
             raise ArgumentTypeError("A buffer with no dimensions has no length. Use .size, or reshape it.")
         return self._shape[0]
 
     def __repr__(self) -> str:
-        return f"<Buffer {self._shape} {self._dtype} on {self.device.id}>"
+        notes = f"{', read-only' * (not self._is_writable)}{f', {self._kind}' * (self._kind != MemoryKind.DEVICE)}"
+        return f"<Buffer {self._shape} {self._dtype} on {self.device.id}{notes}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise ArgumentTypeError("A buffer cannot be pickled or copied this way. Use buffer.numpy().")
 
-    def __getitem__(self, index: int | slice) -> Buffer:
+    # Views
+
+    def __getitem__(self, index: int | slice) -> Self:
         """A view of some rows, or of one. It shares this buffer's memory."""
         rows = len(self)
         row_bytes = math.prod(self._shape[1:]) * self._dtype.itemsize
@@ -121,13 +136,13 @@ class Buffer:
             )
         return self._view(start * row_bytes, (max(stop - start, 0), *self._shape[1:]))
 
-    def split_at(self, index: int) -> tuple[Buffer, Buffer]:
+    def split_at(self, index: int) -> tuple[Self, Self]:
         """Views of the rows before `index`, and of the rest."""
         if whole_number("index", index, 0) > len(self):
             raise ArgumentError(f"Cannot split at {index}: choose an index from 0 to {len(self)}.")
         return self[:index], self[index:]
 
-    def reshape(self, *shape: Any) -> Buffer:
+    def reshape(self, *shape: Any) -> Self:
         """A view with another shape. One dimension may be -1."""
         try:
             resolved = np.broadcast_to(np.uint8(0), (self.size,)).reshape(*shape).shape
@@ -135,49 +150,63 @@ class Buffer:
             raise ArgumentError(f"Cannot reshape a buffer of shape {self._shape}: {error}.") from None
         return self._view(0, resolved)
 
-    def reinterpret(self, dtype: Any) -> Buffer:
+    def reinterpret(self, dtype: Any) -> Self:
         """A view of the same bytes as another dtype. As in NumPy, the last dimension takes up the change."""
-        element = device_dtype(dtype)
-        if element.itemsize == self._dtype.itemsize:
-            shape = self._shape
-        else:
-            row_bytes = math.prod(self._shape[-1:]) * self._dtype.itemsize
+        element, shape = device_dtype(dtype), self._shape
+        if element.itemsize != self._dtype.itemsize:
+            row_bytes = math.prod(shape[-1:]) * self._dtype.itemsize
             if row_bytes % element.itemsize:
                 raise ArgumentError(
                     f"Cannot view rows of {row_bytes} bytes as {element}, which has {element.itemsize}. "
                     "Slice or reshape the buffer first."
                 )
-            shape = (*self._shape[:-1], row_bytes // element.itemsize)
-        if self._start % element.alignment:
+            shape = (*shape[:-1], row_bytes // element.itemsize)
+        if self._start % alignment_of(element):
             raise ArgumentError(
-                f"Cannot view memory that starts at byte {self._start} as {element}. "
-                f"Start the view on a multiple of {element.alignment} bytes."
+                f"To be viewed as {element}, a view must start on a multiple of {alignment_of(element)} bytes."
             )
         return self._view(0, shape, element)
 
-    def _view(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any] | None = None) -> Buffer:
-        return Buffer(self._stream, self._lease, self._start + offset, shape, dtype or self._dtype)
+    def read_only(self) -> Self:
+        """A view that nothing can write through. A kernel takes it only for a const pointer."""
+        return type(self)(self._stream, self._lease, self._start, self._shape, self._dtype, self._kind, False)
 
-    def numpy(self, *, stream: Stream | None = None) -> NDArray[Any]:
+    def _view(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any] | None = None) -> Self:
+        element = self._dtype if dtype is None else dtype
+        return type(self)(
+            self._stream, self._lease, self._start + offset, shape, element, self._kind, self._is_writable
+        )
+
+    def _overlaps(self, other: Buffer) -> bool:
+        return other._history is self._history and other._start < self._stop and self._start < other._stop
+
+    def _require_writable(self, label: str = "This buffer") -> None:
+        if not self._is_writable:
+            raise ArgumentError(f"{label} is a read-only view, and would be written. Use the buffer that it views.")
+
+    # Copies
+
+    def numpy(self, *, stream: Any = None) -> NDArray[Any]:
         """A copy on the host. Waits for the work that writes this buffer."""
-        stream = stream_for(self.device, stream)
         array = np.empty(self._shape, self._dtype)
+        chosen = stream_for(self.device, stream)
         if not self.is_empty:
-            # Waiting first keeps the device's lock free for other threads.
-            touch(stream, self, Use.READ)
-            stream.synchronize()
-            submit(stream, "copy to host", stream._queue.download, (_bytes(array), self._region), (self,), _READ)
+            self._download(as_bytes(array), chosen)
         return array
 
-    def copy_from(self, source: Buffer | ArrayLike, *, stream: Stream | None = None) -> None:
+    def tolist(self) -> Any:
+        """The elements as Python's own values. 128-bit integers become ints."""
+        return to_list(self.numpy())
+
+    def copy_from(self, source: Buffer | ArrayLike, *, stream: Any = None) -> None:
         """Overwrites this buffer from one of the same shape and dtype, or from a host array.
 
-        The host array may be changed as soon as this returns.
+        The host array may be changed as soon as this returns. A copy between buffers never waits.
         """
-        stream = stream_for(self.device, stream)
+        chosen = stream_for(self.device, stream)
+        self._require_writable()
         if not isinstance(source, Buffer):
-            is_typed = hasattr(source, "dtype")
-            source = host_array(source, None if is_typed else self._dtype)
+            source = host_array(source, None if hasattr(source, "dtype") else self._dtype)
         if source.dtype != self._dtype:
             raise ArgumentTypeError(
                 f"Cannot copy {source.dtype} elements into a {self._dtype} buffer. "
@@ -187,100 +216,93 @@ class Buffer:
             raise ArgumentError(
                 f"Cannot copy shape {source.shape} into a buffer of shape {self._shape}. Slice or reshape one of them."
             )
-        if isinstance(source, Buffer):
-            self._copy_on_device(source, stream)
-        elif not self.is_empty:
-            submit(
-                stream,
-                "copy to device",
-                stream._queue.upload,
-                (self._region, _bytes(source)),
-                (self,),
-                _WRITE,
-            )
-
-    def _copy_on_device(self, source: Buffer, stream: Stream) -> None:
-        if source.device is not self.device:
+        if isinstance(source, Buffer) and source.device is not self.device:
             raise WrongDeviceError(
                 f"The source is on another device, {source.device.id}. Copy through the host: source.numpy()."
             )
         if self.is_empty:
             return
-        if source._history is self._history and source._start < self._stop and self._start < source._stop:
-            # Drivers do not define a copy between ranges that overlap.
-            staged = empty(self.device, self._shape, self._dtype, stream=stream)
-            staged._copy_on_device(source, stream)
+        if isinstance(source, Buffer):
+            self._copy(source, chosen)
+        else:
+            self._upload(as_bytes(source), chosen)
+
+    def _download(self, target: HostBytes, stream: Stream) -> None:
+        _refuse_capture(stream)
+        # Waiting first keeps the device's lock free for other threads.
+        touch(stream, self, Use.READ)
+        stream.synchronize()
+        submit(stream, "copy to host", stream._queue.download, (target, self._region), (self,), _READ)
+
+    def _upload(self, source: HostBytes, stream: Stream) -> None:
+        _refuse_capture(stream)
+        submit(stream, "copy to device", stream._queue.upload, (self._region, source), (self,), _WRITE)
+
+    def _copy(self, source: Buffer, stream: Stream) -> None:
+        # Drivers do not define a copy between ranges that overlap, and not all can copy within the host.
+        if self._overlaps(source) or self._kind is source._kind is MemoryKind.PINNED:
+            staged = Buffer(stream, self.device._part(Pool).lease(self.num_bytes, stream), 0, self._shape, self._dtype)
+            staged._copy(source, stream)
             source = staged
+        way = (
+            "to host"
+            if self._kind is MemoryKind.PINNED
+            else "to device"
+            if source._kind is MemoryKind.PINNED
+            else "on device"
+        )
         args = (self._region, source._region, self.num_bytes)
-        submit(stream, "copy on device", stream._queue.copy, args, (source, self), (Use.READ, Use.WRITE))
+        submit(stream, f"copy {way}", stream._queue.copy, args, (source, self), (Use.READ, Use.WRITE))
 
-    def _fill_bytes(self, byte: int, stream: Stream) -> None:
+    def _fill_bytes(self, byte: int, stream: Stream, name: str | None = "fill") -> None:
         if not self.is_empty:
-            submit(stream, "fill", stream._queue.fill, (self._region, byte, self.num_bytes), (self,), _WRITE)
+            submit(stream, name, stream._queue.fill, (self._region, byte, self.num_bytes), (self,), _WRITE)
 
-    def device_ptr(self, stream: Stream | None = None) -> contextlib.AbstractContextManager[Any]:
+    # Outside code
+
+    def device_ptr(self, stream: Any = None) -> contextlib.AbstractContextManager[Any]:
         """Lends the memory to outside code that reads it on `stream`, inside a `with` block.
 
         It gives an address on CUDA, and what pyopencl takes as an argument on OpenCL; None if empty.
         """
-        return self._lend(stream_for(self.device, stream), Use.READ)
+        return lend(self, stream_for(self.device, stream), Use.READ, self._expose)
 
-    def device_ptr_mut(self, stream: Stream | None = None) -> contextlib.AbstractContextManager[Any]:
+    def device_ptr_mut(self, stream: Any = None) -> contextlib.AbstractContextManager[Any]:
         """Like `device_ptr`, for code that writes."""
-        return self._lend(stream_for(self.device, stream), Use.WRITE)
+        self._require_writable()
+        return lend(self, stream_for(self.device, stream), Use.WRITE, self._expose)
 
-    @contextlib.contextmanager
-    def _lend(self, stream: Stream, use: Use) -> Iterator[Any]:
-        touch(stream, self, use)
-        try:
-            lease = None if self.is_empty else self._lease
-            yield lease and lease.block.memory.expose(self._start, self.num_bytes)
-        finally:
-            touch(stream, self, use)
+    def _expose(self) -> Any:
+        return self._lease.block.memory.expose(self._start, self.num_bytes) if self._lease and self.num_bytes else None
 
+    def export_fd(self) -> int:
+        """A new file descriptor for another process's `import_memory`. The caller closes it."""
+        export = self._lease and self._start == 0 and getattr(self._lease.block.memory, "export_fd", None)
+        if not export:
+            raise ArgumentError('Only a whole buffer made with kind="mapped" can be exported. Make one, and copy.')
+        self.device.synchronize()
+        return int(export())
 
-def _bytes(array: NDArray[Any]) -> HostBytes:
-    return array.reshape(-1).view(np.uint8)
+    def to_pyopencl(self, *, stream: Any = None) -> Any:
+        """A `pyopencl.array.Array` over the same memory, on the stream's queue."""
+        return sharing.to_pyopencl(self, stream_for(self.device, stream))
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return sharing.to_numpy(self, dtype, copy)
 
-def host_array(values: Any, dtype: Any = None) -> NDArray[Any]:
-    """The values as a contiguous array that a device can hold. It copies only if it must."""
-    target = None if dtype is None else device_dtype(dtype)
-    if isinstance(values, np.ma.MaskedArray):
-        raise ArgumentTypeError("A device buffer has no mask. Pass array.filled(value) instead.")
-    try:
-        array = np.asarray(values, target)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise ArgumentTypeError(f"Cannot make an array of these values: {error}") from None
-    return np.asarray(array, device_dtype(array.dtype), order="C")
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return sharing.dlpack_device(self)
 
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
+    ) -> Any:
+        return sharing.to_dlpack(self, stream, max_version, dl_device, copy)
 
-def _as_shape(shape: Any) -> tuple[int, ...]:
-    sizes = shape if isinstance(shape, tuple | list) else (shape,)
-    return tuple(whole_number("Each size in a shape", size, 0) for size in sizes)
-
-
-def empty(device: Device, shape: Any, dtype: Any = "float32", *, stream: Stream | None = None) -> Buffer:
-    """A buffer whose contents are not set."""
-    stream = stream_for(require_device(device), stream)
-    sizes, element = _as_shape(shape), device_dtype(dtype)
-    num_bytes = math.prod(sizes) * element.itemsize
-    return Buffer(stream, device._part(Pool).lease(num_bytes, stream) if num_bytes else None, 0, sizes, element)
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return sharing.cuda_array_interface(self)
 
 
-def zeros(device: Device, shape: Any, dtype: Any = "float32", *, stream: Stream | None = None) -> Buffer:
-    """A buffer of zeros."""
-    buffer = empty(device, shape, dtype, stream=stream)
-    buffer._fill_bytes(0, buffer.stream)
-    return buffer
-
-
-def to_device(device: Device, array: Any, dtype: Any = None, *, stream: Stream | None = None) -> Buffer:
-    """A new buffer with a copy of the array, which may have any strides or byte order."""
-    require_device(device)
-    if isinstance(array, Buffer) and (array.device is not device or dtype is not None):
-        array = array.numpy()
-    source = array if isinstance(array, Buffer) else host_array(array, dtype)
-    buffer = empty(device, source.shape, source.dtype, stream=stream)
-    buffer.copy_from(source, stream=stream)
-    return buffer
+def _refuse_capture(stream: Stream) -> None:
+    if stream._is_capturing():
+        raise UnsupportedError('A graph cannot capture a copy to or from a NumPy array. Use kind="pinned" memory.')

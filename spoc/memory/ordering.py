@@ -127,10 +127,8 @@ def submit(
     """
     with stream.device._lock:
         # A command that goes into a graph runs whenever that is replayed, so there is nothing to order now.
-        if stream._is_sole or stream._is_capturing():
-            touched = None
-        else:
-            touched = _wait_for_conflicts(stream, operands, uses)
+        is_untracked = stream._is_sole or stream._is_capturing()
+        touched = None if is_untracked else _wait_for_conflicts(stream, operands, uses)
         recorder = Stream._recorder
         if recorder is None or name is None:
             command(*args)

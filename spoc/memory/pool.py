@@ -8,36 +8,73 @@ from __future__ import annotations
 import gc
 import sys
 from collections import deque
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Any
 
-from attrs import Factory, frozen
+from attrs import Factory, define
 
+from spoc import registry
 from spoc.checks import format_bytes
 from spoc.device import Device, Stream, release_quietly, require_device
-from spoc.errors import OutOfMemoryError
+from spoc.errors import ArgumentError, OutOfMemoryError, UnsupportedError
 from spoc.memory.ordering import History, Use, wait_on_host
-from spoc.protocol import MEMORY
+from spoc.protocol import MEMORY, Feature
 
 _MOST_CACHED = 1 << 30
 
 
-@frozen(eq=False)
+class MemoryKind(StrEnum):
+    DEVICE = "device"
+    PINNED = "pinned"
+    """On the host, and locked there, so that copies do not make the host wait."""
+    UNIFIED = "unified"
+    """Both the host and kernels use it in place."""
+    MAPPED = "mapped"
+    """Shared with another process or API through a file descriptor."""
+
+
+_FEATURES = {
+    MemoryKind.PINNED: Feature.PINNED_MEMORY,
+    MemoryKind.UNIFIED: Feature.UNIFIED_MEMORY,
+    MemoryKind.MAPPED: Feature.MAPPED_MEMORY,
+}
+
+
+def require_kind(device: Device, kind: Any) -> MemoryKind:
+    try:
+        checked = MemoryKind(kind)
+    except ValueError:
+        raise ArgumentError(f"kind must be one of {', '.join(MemoryKind)}, not {kind!r}.") from None
+    if checked in _FEATURES and _FEATURES[checked] not in device.info.features:
+        raise UnsupportedError(
+            f"{device.id} ({device.name}) has no {checked} memory. Use plain device memory and copy; "
+            "device.info.features lists what it has."
+        )
+    return checked
+
+
+@define(eq=False)
 class Block:
     memory: MEMORY
     num_bytes: int
+    kind: MemoryKind = MemoryKind.DEVICE
     history: History = Factory(History)
+    is_shared: bool = False
+    """Outside code has it too, and may have queued work that the history does not show."""
 
 
 class Lease:
     """Holds a block for as long as any view of it lives."""
 
-    __slots__ = ("_pool", "block")
+    __slots__ = ("_give_back", "block")
 
-    def __init__(self, pool: Pool, block: Block) -> None:
-        self._pool, self.block = pool, block
+    def __init__(self, block: Block, give_back: Callable[[Block], None]) -> None:
+        self.block, self._give_back = block, give_back
 
-    def __del__(self, is_finalizing=sys.is_finalizing) -> None:  # type: ignore[no-untyped-def]  # noqa: ANN001
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_finalizing():
-            self._pool.give_back(self.block)
+            self._give_back(self.block)
 
 
 def check_fits(device: Device, num_bytes: int, what: str = "A buffer") -> None:
@@ -52,93 +89,107 @@ class Pool:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._limit = min(_MOST_CACHED, device.info.total_memory // 16)
-        self._cached: dict[int, list[Block]] = {}
+        self._cached: dict[tuple[MemoryKind, int], list[Block]] = {}
         self.cached_bytes = 0
         self.held_bytes = 0
-        # The collector can call `give_back` in the middle of anything, so it only appends here.
+        # The collector can drop a lease in the middle of anything, so that only appends here.
         self._returned: deque[Block] = deque()
-        self._settling = False
+        self._is_busy = False
 
-    def lease(self, num_bytes: int, stream: Stream) -> Lease:
+    def lease(self, num_bytes: int, stream: Stream, kind: MemoryKind = MemoryKind.DEVICE) -> Lease:
         check_fits(self._device, num_bytes)
-        if num_bytes <= self._limit:
+        if num_bytes <= self._limit and kind is not MemoryKind.MAPPED:
             # Sizes are rounded up by an eighth at most, so that near sizes share blocks.
             step = max(256, 1 << max(num_bytes.bit_length() - 4, 0))
             num_bytes = min(-(-num_bytes // step) * step, self._device.info.max_allocation)
+        is_capturing = stream._is_capturing()
         with self._device._lock:
-            self._settle()
-            self._settling = True
+            if not is_capturing:
+                self._settle()
+            self._is_busy = True
             try:
-                block = self._reuse(num_bytes, stream)
+                block = None if is_capturing else self._reuse((kind, num_bytes), stream)
             finally:
-                self._settling = False
-            lease = Lease(self, block or self._allocate_or_make_room(num_bytes))
-        if stream._is_capturing():  # the graph will use this memory each time that it is replayed
+                self._is_busy = False
+            lease = Lease(block or self._allocate_or_make_room(num_bytes, kind), self.give_back)
+        if is_capturing:  # the graph will use this memory each time that it is replayed
             stream._captured_memory.append(lease)
         return lease
 
+    def adopt(self, block: Block) -> Lease:
+        """For memory that was imported, so that it is freed as safely as our own."""
+        with self._device._lock:
+            self.held_bytes += block.num_bytes
+        return Lease(block, self.give_back)
+
     def give_back(self, block: Block) -> None:
         self._returned.append(block)
-        release_quietly(self._settle_if_free)
+        if not registry.is_forked_child() and self._device._lock.acquire(blocking=False):
+            try:
+                release_quietly(self._settle)
+            finally:
+                self._device._lock.release()
 
     def release_cached(self) -> None:
         with self._device._lock:
             self._settle(limit=0)
 
-    def _settle_if_free(self) -> None:
-        if self._device._lock.acquire(blocking=False):
-            try:
-                self._settle()
-            finally:
-                self._device._lock.release()
-
     def _settle(self, limit: int | None = None) -> None:
-        if self._settling:
+        if self._is_busy:
             return
-        self._settling = True
+        self._is_busy = True
         try:
             while self._returned:
-                block = self._returned.popleft()
-                if block.num_bytes > self._limit:
-                    self._free(block)
-                else:
+                block = self._returned[0]
+                if block.num_bytes <= self._limit and not block.is_shared:
                     # Moved to the end, so that the size used longest ago is the first to go.
-                    self._cached[block.num_bytes] = blocks = self._cached.pop(block.num_bytes, [])
-                    blocks.append(block)
+                    key = block.kind, block.num_bytes
+                    self._cached[key] = blocks = self._cached.pop(key, [])
+                    blocks.append(self._returned.popleft())
                     self.cached_bytes += block.num_bytes
-            while self.cached_bytes > (self._limit if limit is None else limit):
+                elif self._may_wait():
+                    self._free(self._returned.popleft())
+                else:
+                    return
+            while self.cached_bytes > (self._limit if limit is None else limit) and self._may_wait():
                 self._free(self._take(next(iter(self._cached)), 0))
         finally:
-            self._settling = False
+            self._is_busy = False
 
-    def _reuse(self, num_bytes: int, stream: Stream) -> Block | None:
-        blocks = self._cached.get(num_bytes, [])
+    def _may_wait(self) -> bool:
+        return not self._device.current_stream._is_capturing()
+
+    def _reuse(self, key: tuple[MemoryKind, int], stream: Stream) -> Block | None:
+        blocks = self._cached.get(key, [])
         # A block that is busy on another stream would make this one wait for unrelated work.
         for index in range(len(blocks) - 1, -1, -1):
             if blocks[index].history.is_clear_for(stream):
-                return self._take(num_bytes, index)
+                return self._take(key, index)
         return None
 
-    def _take(self, num_bytes: int, index: int) -> Block:
-        block = self._cached[num_bytes].pop(index)
-        if not self._cached[num_bytes]:
-            del self._cached[num_bytes]
-        self.cached_bytes -= num_bytes
+    def _take(self, key: tuple[MemoryKind, int], index: int) -> Block:
+        block = self._cached[key].pop(index)
+        if not self._cached[key]:
+            del self._cached[key]
+        self.cached_bytes -= block.num_bytes
         return block
 
     def _free(self, block: Block) -> None:
-        wait_on_host(self._device, block.history, 0, block.num_bytes, Use.WRITE)
+        if block.is_shared:
+            self._device.synchronize()
+        else:
+            wait_on_host(self._device, block.history, 0, block.num_bytes, Use.WRITE)
         block.memory.free()
         self.held_bytes -= block.num_bytes
 
-    def _allocate_or_make_room(self, num_bytes: int) -> Block:
+    def _allocate_or_make_room(self, num_bytes: int, kind: MemoryKind) -> Block:
         try:
-            return self._allocate(num_bytes)
+            return self._allocate(num_bytes, kind)
         except OutOfMemoryError:
             gc.collect()
             self._settle(limit=0)
         try:
-            return self._allocate(num_bytes)
+            return self._allocate(num_bytes, kind)
         except OutOfMemoryError as error:
             raise OutOfMemoryError(
                 f"{self._device.id} has no room for {format_bytes(num_bytes)}: of its "
@@ -146,11 +197,13 @@ class Pool:
                 f"{format_bytes(self.held_bytes)}. Free some buffers, or use a smaller size."
             ) from error
 
-    def _allocate(self, num_bytes: int) -> Block:
-        # Drivers that allocate lazily would accept this, and fail in some later command.
+    def _allocate(self, num_bytes: int, kind: MemoryKind) -> Block:
+        # Drivers that allocate lazily would accept this, and fail or hang in some later command.
         if self.held_bytes + num_bytes > self._device.info.total_memory:
             raise OutOfMemoryError
-        block = Block(self._device._context.allocate(num_bytes), num_bytes)
+        context = self._device._context
+        allocate = context.allocate if kind is MemoryKind.DEVICE else getattr(context, f"allocate_{kind}")
+        block = Block(allocate(num_bytes), num_bytes, kind, is_shared=kind is MemoryKind.MAPPED)
         self.held_bytes += num_bytes
         return block
 

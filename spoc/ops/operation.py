@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -126,7 +126,3 @@ class Choices:
             look_again_at = math.inf if stored else now + _LOOK_AGAIN_SECS
             self._choices[key] = _Choice(params, loaded, stored is not None, generation, look_again_at)
         return loaded
-
-
-def overlaps(buffer: Any, others: Sequence[Any]) -> bool:
-    return any(o._history is buffer._history and o._start < buffer._stop and buffer._start < o._stop for o in others)

@@ -52,6 +52,10 @@ class DeviceEvent(Handle):
         self._is_recorded = False
         super().__init__(device, self._event.destroy)
 
+    def _recorder_on(self, stream: Stream | None) -> Callable[[], None]:
+        chosen = require_alive(DeviceEvent, self)._stream(stream)
+        return lambda: record_event(self, chosen)
+
 
 def require_recorded(event: object) -> DeviceEvent:
     checked = require_alive(DeviceEvent, event)

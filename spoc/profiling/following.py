@@ -31,12 +31,5 @@ Stream._on_use = _notice
 
 def gather(streams: list[Stream]) -> None:
     """Makes the first stream wait for the others."""
-    device = streams[0].device
-    with device._lock:
-        for stream in streams[1:]:
-            end = device._context.create_event()
-            try:
-                end.record(stream._queue)
-                streams[0]._queue.wait(end)
-            finally:
-                end.destroy()
+    for stream in streams[1:]:
+        stream.device._order_after(stream._queue, streams[0]._queue)

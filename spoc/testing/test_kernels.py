@@ -1,5 +1,8 @@
 """Compiling and launching."""
 
+from typing import Annotated
+
+import attrs
 import numpy as np
 import pytest
 from hypothesis import given
@@ -57,7 +60,8 @@ def test_the_grid_counts_blocks_on_three_axes(device):
     __kernel void where(__global int* out) {
       size_t at = (get_global_id(2) * get_global_size(1) + get_global_id(1)) * get_global_size(0) + get_global_id(0);
       for (int axis = 0; axis < 3; ++axis)
-        out[3 * at + axis] = 1000 * get_num_groups(axis) + 100 * get_group_id(axis) + 10 * get_local_size(axis) + get_local_id(axis);
+        out[3 * at + axis] = 1000 * get_num_groups(axis) + 100 * get_group_id(axis)
+                           + 10 * get_local_size(axis) + get_local_id(axis);
     }"""
     grid, block = np.array([3, 2, 4]), np.array([4, 3, 2])
     out = spoc.zeros(device, (8, 6, 12, 3), "int32")
@@ -83,6 +87,66 @@ def test_a_local_parameter_is_sized_by_shared_bytes(device):
     assert x.numpy().tolist() == [0, *range(132, 100, -1)]
     with pytest.raises(spoc.LaunchError, match=f"limit of {device.info.max_shared_bytes} bytes"):
         reverse(x, 1, grid=1, block=32, shared_bytes=device.info.max_shared_bytes + 1)
+
+
+def test_structs_cross_as_elements_and_by_value(device):
+    @attrs.frozen
+    class Inner:
+        flag: np.int8
+        weight: np.float32
+
+    @attrs.frozen
+    class Outer:
+        small: Annotated[int, "int16"]
+        count: int
+        inner: Inner
+
+    source = """
+    typedef struct { char flag; float weight; } inner;
+    typedef struct { short small; long count; inner in; } outer;
+    __kernel void f(__global outer* items, outer step) {
+      __global outer* item = items + get_global_id(0);
+      item->small += step.small; item->count += step.count; item->in.flag += step.in.flag;
+      item->in.weight *= step.in.weight;
+    }"""
+    items = spoc.to_device(device, [Outer(1, 2**40, Inner(3, 4.0)), Outer(-1, -2, Inner(-3, 0.5))])
+    kernel = spoc.compile_kernel(device, source, "f")
+    kernel(items, Outer(10, 20, Inner(1, 2.0)), grid=2, block=1)
+    assert items.tolist() == [(11, 2**40 + 20, (4, 8.0)), (9, 18, (-2, 1.0))]
+    with pytest.raises(spoc.ArgumentTypeError, match="'step' is a struct of 24 bytes, and got Inner of 8"):
+        kernel(items, Inner(1, 2.0), grid=2, block=1)
+    with pytest.raises(spoc.ArgumentTypeError, match="'items' points to elements of 24 bytes"):
+        kernel(spoc.zeros(device, 6, Inner), Outer(0, 0, Inner(0, 0)), grid=2, block=1)
+
+
+def test_128_bit_integers_cross_as_elements_and_by_value(device):
+    source = """
+    typedef struct { ulong low, high; } wide;
+    __kernel void f(__global wide* x, wide value) { x[1] = x[0]; x[0] = value; }"""
+    x = spoc.to_device(device, [-(2**100), 0], "int128")
+    spoc.compile_kernel(device, source, "f")(x, -(2**70) - 1, grid=1, block=1)
+    assert x.tolist() == [-(2**70) - 1, -(2**100)]
+
+
+def test_a_bound_launch_is_checked_once_and_repeats(device, saxpy):
+    x, y = spoc.to_device(device, np.ones(4, np.float32)), spoc.zeros(device, 4)
+    with pytest.raises(spoc.ArgumentError, match="'n' is int32"):
+        saxpy.bind(y, x, 1.0, 2**40, grid=1, block=4)
+    launch = saxpy.bind(y, x, 2.0, 4, grid=1, block=4)
+    del x
+    saxpy(y, y, 0.0, 0, grid=2, block=2)  # another launch between must not disturb it
+    launch()
+    launch(stream=device.create_stream())
+    launch()
+    assert y.tolist() == [6] * 4
+
+
+def test_a_read_only_view_is_refused_where_it_may_be_written(device, saxpy):
+    x, y = spoc.to_device(device, np.ones(4, np.float32)), spoc.zeros(device, 4)
+    saxpy(y, x.read_only()[:], 1.0, 4, grid=1, block=4)
+    with pytest.raises(spoc.ArgumentError, match="'y' may be written, and got a read-only view"):
+        saxpy(y.read_only(), x, 1.0, 4, grid=1, block=4)
+    assert y.tolist() == [1] * 4
 
 
 def test_a_kernel_may_have_no_parameters(device):
@@ -140,11 +204,15 @@ def test_wrong_arguments_name_the_parameter(device, saxpy):
         ((y, doubles, 1.0, 4), TypeError, "'x' points to float32, and got a float64"),
         ((y, np.zeros(4, np.float32), 1.0, 4), TypeError, "'x' is a pointer.*to_device"),
         ((y, y, 1.0), TypeError, "Missing: n"),
+        ((y, y, 1.0, 4, 5), TypeError, "takes 4 arguments .* got 5"),
+        ((y, y, "1", 4), TypeError, "'a' is float32, and got str"),
+        ((y, y, 1.0, None), TypeError, "'n' is int32, and got NoneType"),
         ((y, y, 1.0, 2**31), ValueError, "'n' is int32, which cannot hold"),
         ((y, y, 1e39, 4), ValueError, "'a' is float32, which cannot hold"),
         ((y, y, 1.0, 4.0), TypeError, "'n' is int32, and got float"),
         ((y, y, y, 4), TypeError, "'a' is float32, and got Buffer"),
     ]
+    saxpy(y, y, 1.0, 4, grid=1, block=4)  # so that the errors come through the short way too
     for args, kind, message in cases:
         with pytest.raises(spoc.SpocError, match=message) as raised:
             saxpy(*args, grid=1, block=4)

@@ -4,11 +4,13 @@ import gc
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.stateful import run_state_machine_as_test
 
 import spoc
 from spoc.testing import device_dtypes, host_arrays
+from spoc.testing.machine import StreamMachine
 
 
 def counting(device, count=8):
@@ -100,3 +102,28 @@ def test_an_allocation_that_cannot_fit_gives_the_limit(device):
     with pytest.raises(spoc.OutOfMemoryError, match=r"limited to [\d.,]+ .iB"):
         spoc.empty(device, device.info.max_allocation + 1, "uint8")
     assert counting(device).numpy().tolist() == list(range(8))
+
+
+def test_any_program_on_four_streams_matches_numpy(device, delay):
+    def unused_twin():
+        return spoc.Device(device.backend, device._index, device.info)
+
+    options = settings(max_examples=15, stateful_step_count=40)
+    run_state_machine_as_test(lambda: StreamMachine(unused_twin, int(delay.steps_per_ms)), settings=options)
+
+
+def test_guards_order_outside_code(device, delay):
+    first, second, done = device.create_stream(), device.create_stream(), device._context.create_event()
+    buffer, seen = spoc.zeros(device, 8, "int32"), np.empty(8, np.int32)
+    delay.add(buffer, counting(device), 0, ms=30, stream=first)
+    with buffer.device_ptr(second) as pointer:
+        assert pointer is not None
+        second._queue.download(seen.view(np.uint8), buffer._region)
+    assert seen.tolist() == list(range(8))
+    with buffer.device_ptr_mut(first):
+        delay(30, first)
+        first._queue.fill(buffer._region, 0xFF, buffer.num_bytes)
+        done.record(first._queue)
+    assert buffer.numpy(stream=second).tolist() == [-1] * 8
+    assert done.is_done()
+    done.destroy()

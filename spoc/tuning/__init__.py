@@ -3,7 +3,8 @@
 from spoc.tuning import formats
 from spoc.tuning.config import TuningConfig
 from spoc.tuning.problem import Problem
-from spoc.tuning.records import Progress, Trial, TrialStatus, TuningResult
+from spoc.tuning.records import Progress, Trial, TrialStatus
+from spoc.tuning.result import TuningResult
 from spoc.tuning.searching import Strategy, search
 from spoc.tuning.space import Space
 

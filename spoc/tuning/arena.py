@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from spoc.device import Device
 from spoc.memory import Buffer, empty, to_device
+from spoc.memory.buffer import as_bytes
 from spoc.memory.dtypes import is_floating
 from spoc.tuning.workload import KernelWorkload, Output
 
@@ -19,13 +20,9 @@ def poison_byte(dtype: np.dtype[Any]) -> int:
     return 0xFF if is_floating(dtype) else 0xA5
 
 
-def _as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
-    return array.reshape(-1).view(np.uint8)
-
-
 def same_bytes(left: NDArray[Any], right: NDArray[Any]) -> bool:
     word = np.uint64 if left.nbytes % 8 == 0 else np.uint8
-    return left.nbytes == right.nbytes and np.array_equal(_as_bytes(left).view(word), _as_bytes(right).view(word))
+    return left.nbytes == right.nbytes and np.array_equal(as_bytes(left).view(word), as_bytes(right).view(word))
 
 
 class _Guarded:
@@ -43,7 +40,7 @@ class _Guarded:
             if is_floating(dtype)
             else rng.integers(1, 256, _GUARD_BYTES, np.uint8)
         )
-        self._pattern = _as_bytes(noise)[:_GUARD_BYTES]
+        self._pattern = as_bytes(noise)[:_GUARD_BYTES]
         self._pristine: Buffer | None = None
         self.upload()
 

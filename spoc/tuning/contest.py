@@ -19,11 +19,12 @@ from spoc.tuning.crews import Crew
 from spoc.tuning.keys import launch_digest
 from spoc.tuning.problem import Problem
 from spoc.tuning.records import Params, Progress, Trial, TrialStatus, format_params, params_key
-from spoc.tuning.runner import Failure, Rules
+from spoc.tuning.runner import CONTENDER_WITHIN, Failure, Rules
 from spoc.tuning.searching import Proposals
 
 _FINALISTS = 5
-_FINALISTS_WITHIN = 1.2
+# Equal code at another address differs by about this much.
+_LEAST_LEAD = 0.02
 _FINAL_SHARE_OF_BUDGET = 0.1
 _FINAL_SECS = (0.25, 1.0)
 _FINAL_ROUNDS = 11
@@ -178,11 +179,8 @@ class Contest:
             raise TuningError(explain_failures(self._problem._target.name, list(self.trials.values())))
         self._warn_if_outvoted()
         ranked = sorted((trial for trial in self.trials.values() if trial.score is not None), key=_score)
-        close = [
-            trial
-            for trial in ranked[:_FINALISTS]
-            if _score(trial) - _score(leader) <= (_FINALISTS_WITHIN - 1) * abs(_score(leader))
-        ]
+        margin = (CONTENDER_WITHIN - 1) * abs(_score(leader))
+        close = [trial for trial in ranked[:_FINALISTS] if _score(trial) - _score(leader) < margin or trial is leader]
         finalists = close + [trial for trial in ranked if trial.params == self._problem.default and trial not in close]
         was_raced = len(finalists) > 1
         if was_raced:
@@ -224,9 +222,8 @@ class Contest:
                 return False
             if self._problem._objective is not None:
                 return math.isclose(_score(trial), _score(other), rel_tol=0.01)
-            return not is_slower(trial.samples_ms, other.samples_ms) and not is_slower(
-                other.samples_ms, trial.samples_ms
-            )
+            pair = trial.samples_ms, other.samples_ms
+            return not any(is_slower(first, second, _LEAST_LEAD) for first, second in (pair, pair[::-1]))
 
         return [
             {

@@ -21,7 +21,8 @@ from spoc.tuning.contest import Contest
 from spoc.tuning.crews import CallableCrew, Crew
 from spoc.tuning.keys import describe_run, launch_digest
 from spoc.tuning.problem import Problem
-from spoc.tuning.records import Progress, Trial, TrialStatus, TuningResult, params_key
+from spoc.tuning.records import Progress, Trial, TrialStatus, params_key
+from spoc.tuning.result import TuningResult
 from spoc.tuning.searching import Prior, Proposals, StrategyFactory, strategy_factory
 from spoc.tuning.store import Run, Store, open_store
 

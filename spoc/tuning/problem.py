@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from spoc import checks
 from spoc.bench.measurement import Measurement
-from spoc.compiler.source import PathLike, SourceLike
+from spoc.compiler.source import PathLike, Source, SourceLike
 from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.tuning.checking import Tolerance
@@ -55,7 +55,7 @@ class Problem:
 
     def __init__(
         self,
-        source: SourceLike | None = None,
+        source: SourceLike | Source | None = None,
         name: str | None = None,
         args: Sequence[Any] = (),
         params: Mapping[str, Iterable[Any]] | None = None,

@@ -1,8 +1,7 @@
 """What tuning reports."""
 
-import functools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, TypeAlias
 
@@ -34,24 +33,6 @@ class Trial:
     """How often it ran under the timer in its trial, with warming up."""
     score: float | None = field(default=None, repr=False)
     """What was minimised: the time, or the problem's objective."""
-
-
-@frozen(kw_only=True, slots=False)
-class TuningResult:
-    best: Trial
-    default: Trial
-    ties: tuple[Trial, ...]
-    """The other finalists that could not be told from the best."""
-    trials: tuple[Trial, ...] = field(repr=False)
-    from_cache: bool
-    verified: bool
-    """False if there was no reference, and candidates were only compared with each other."""
-    _load: Callable[[], Callable[..., Any]] = field(repr=False, eq=False)
-
-    @functools.cached_property
-    def kernel(self) -> Callable[..., Any]:
-        """The winner, compiled, with its grid and block: call it with the kernel's arguments."""
-        return self._load()
 
 
 @frozen(kw_only=True)

@@ -21,10 +21,11 @@ from spoc.tuning.arena import same_bytes
 from spoc.tuning.checking import find_difference
 from spoc.tuning.records import TrialStatus
 from spoc.tuning.subjects import CallableSubject, Compiled, KernelSubject, Outputs, Runnable
-from spoc.tuning.workload import KernelWorkload, Workload
+from spoc.tuning.workload import Expected, KernelWorkload, Workload
 
 # A candidate is dropped once its best sample is this many times the leader's, by its count of samples.
 _HOPELESS = {1: 2.0, 2: 1.3, 3: 1.15, 5: 1.08}
+CONTENDER_WITHIN = 1.5
 _WAKING_BUDGET_MS = 400.0
 _FLUSH_ELEMENT_BYTES = 4
 _SIGN_OF_LIFE_SECS = 0.02
@@ -57,6 +58,7 @@ class Runner:
 
     def __init__(self, device: Device, cache_dir: Path, watch: Callable[[float | None], None]) -> None:
         self._device, self._cache_dir, self._watch = device, cache_dir, watch
+        self._expected: Expected | None = None
         self._accepted: list[Outputs] = []
         self._has_raced = False
         self._runs = 0
@@ -72,14 +74,24 @@ class Runner:
             raise Failure(TrialStatus.COMPILE_ERROR, message or str(error)) from None
 
     def set_up(self, workload: Workload) -> None:
+        self._take_on(workload)
+        with open_session(self._device, "event", _FLUSH_ELEMENT_BYTES) as session:
+            session.sampler(session.rig.empty_kernel, own_streams_only=True).take()  # compiles the timer's kernels
+
+    def check(self, workload: Workload, plans: Sequence[Plan]) -> None:
+        """Raises a `Failure` unless each plan is right. Nothing is timed."""
+        self._take_on(workload)
+        for plan in plans:
+            _, reference = self._load_and_check(self.compile(plan), Rules(warmups=0, samples=0, timeout_secs=0))
+            self._expected = self._expected if reference is None else reference
+
+    def _take_on(self, workload: Workload) -> None:
         self._expected, self._tolerance = workload.expected, workload.tolerance
         self._subject: Any
         if isinstance(workload, KernelWorkload):
             self._subject = KernelSubject(self._device, workload)
         else:
             self._subject = CallableSubject(self._device, workload)
-        with open_session(self._device, "event", _FLUSH_ELEMENT_BYTES) as session:
-            session.sampler(session.rig.empty_kernel, own_streams_only=True).take()  # compiles the timer's kernels
 
     def build(self, params: Any, rules: Rules) -> None:
         """A built function may compile in its first call, so that is made here, and only then waited for."""
@@ -99,6 +111,8 @@ class Runner:
         try:
             runnable, reference = self._load_and_check(candidate, rules)
             measurement, runs = self._race(runnable, rules)
+            if rules.leader_ms is None or measurement.median_ms < CONTENDER_WITHIN * rules.leader_ms:
+                self._check_inputs(runnable, rules)
         except Failure:
             raise
         except Exception as error:
@@ -135,6 +149,15 @@ class Runner:
             if not (runnable.repair() and may_retry):
                 raise Failure(TrialStatus.WRONG_RESULT, difference)
         return runnable, outputs if self._expected is None else None
+
+    def _check_inputs(self, runnable: Runnable, rules: Rules) -> None:
+        """Only for candidates that may win, since it reads every input back."""
+        if runnable.repair():  # which may have been an earlier candidate's doing
+            self._watch(rules.timeout_secs)
+            runnable.run_afresh()
+            self._watch(None)
+            if runnable.repair():
+                raise Failure(TrialStatus.OUT_OF_BOUNDS, "It wrote to an argument that it declares const.")
 
     def _check_bounds(self) -> None:
         if overrun := self._subject.overrun():

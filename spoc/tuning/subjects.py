@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from spoc.compiler.kernel import Kernel
 from spoc.compiler.plan import LoadedPlan, Plan, Slot
 from spoc.device import Device
-from spoc.memory import Buffer
+from spoc.memory import Buffer, from_dlpack
+from spoc.memory.borrowing import device_of
 from spoc.memory.dtypes import device_dtype
 from spoc.memory.ordering import Use
 from spoc.protocol import Binary
@@ -139,12 +140,14 @@ def outputs_of(result: Any) -> Outputs:
 
 
 def to_host(value: Any) -> NDArray[Any]:
-    """A NumPy array from a buffer, or from PyTorch's or CuPy's arrays."""
-    if hasattr(value, "detach"):
-        tensor = value.detach().cpu()
-        if str(tensor.dtype) == "torch.bfloat16":
-            return np.asarray(tensor.float().numpy(), device_dtype("bfloat16"))
-        return np.array(tensor.numpy())
+    """A NumPy array from a buffer, or from another library's array."""
+    if hasattr(value, "contiguous") and hasattr(value, "detach"):
+        value = value.detach().contiguous()
+    elif hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):
+        value = value.get()
     if isinstance(value, Buffer):
         return value.numpy()
-    return np.asarray(value.get() if hasattr(value, "__cuda_array_interface__") and hasattr(value, "get") else value)
+    if device_of(value):
+        return from_dlpack(value).numpy()
+    is_bfloat_tensor = str(getattr(value, "dtype", "")) == "torch.bfloat16"
+    return np.asarray(value.float().numpy(), device_dtype("bfloat16")) if is_bfloat_tensor else np.asarray(value)

@@ -16,8 +16,7 @@ from spoc.compiler.syntax import parameter_names
 from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError, SpocError
 from spoc.memory import Buffer
-from spoc.memory.buffer import host_array
-from spoc.memory.dtypes import device_dtype
+from spoc.memory.dtypes import device_dtype, host_array
 from spoc.tuning.checking import Tolerance
 from spoc.tuning.records import Params, format_params
 from spoc.tuning.space import Space, WithExtras
@@ -131,14 +130,9 @@ class UserKernel:
 
     @property
     def arguments(self) -> str:
-        return self.describe_arguments(lambda size: size)
-
-    def describe_arguments(self, bucket: Callable[[int], Any]) -> str:
         def describe(value: Any) -> str:
             if is_array(value):
-                return f"{_dtype_name(value)}{[bucket(int(size)) for size in value.shape]}"
-            if isinstance(value, int | np.integer):
-                return str(bucket(int(value)))
+                return f"{device_dtype(value.dtype)}{list(value.shape)}"
             return "real" if self.ignores_real_values and isinstance(value, float | np.floating) else str(value)
 
         return ", ".join(map(describe, self._args))
@@ -216,12 +210,6 @@ class UserKernel:
         launch = self.launch(params)
         ((text, name),) = Plan((launch,)).texts(device.info.language)
         return TunedKernel(build_kernel(device, text, name, cache_dir), launch)
-
-
-def _dtype_name(array: Any) -> str:
-    return (
-        str(device_dtype(array.dtype)) if isinstance(array.dtype, np.dtype) else str(array.dtype).removeprefix("torch.")
-    )
 
 
 def _size_function(space: Space, size: Size) -> Callable[[Any], Any]:

@@ -18,7 +18,7 @@ constexpr int CHUNK = 8;
 // Copies a matrix to rows of `pitch` elements, a multiple of CHUNK, filling up with zeros.
 __global__ void pad_rows(element* __restrict__ padded, const element* __restrict__ source, INDEX rows, INDEX columns,
                          INDEX pitch) {
-  const INDEX chunk = INDEX(blockIdx.x) * blockDim.x + threadIdx.x;
+  const INDEX chunk = (INDEX)blockIdx.x * blockDim.x + threadIdx.x;
   const INDEX row = chunk / (pitch / CHUNK), first = chunk % (pitch / CHUNK) * CHUNK;
   if (row >= rows) return;
   unsigned v[CHUNK];
@@ -130,7 +130,7 @@ multiply(element* __restrict__ c, const element* __restrict__ a, const element* 
 
   int tile_row, tile_column;
   find_tile(blockIdx.x, (m - 1) / TILE_M + 1, (n - 1) / TILE_N + 1, &tile_row, &tile_column);
-  const INDEX first_row = INDEX(tile_row) * TILE_M, first_column = INDEX(tile_column) * TILE_N;
+  const INDEX first_row = (INDEX)tile_row * TILE_M, first_column = (INDEX)tile_column * TILE_N;
 
   // Rows and columns past the edge repeat the last ones. Their results are not stored.
   INDEX a_rows[CopyA::COPIES];

@@ -8,7 +8,7 @@ from spoc.protocol import DeviceInfo
 
 _CHUNK = 8
 _PAD_THREADS = 256
-# TILE_M, TILE_N, TILE_K, WARPS_M, WARPS_N, STAGES; and speed on a full device, relative to the best (measured on an H200).
+# TILE_M, TILE_N, TILE_K, WARPS_M, WARPS_N, STAGES; and relative speed on a full device (measured on an H200).
 _FAVOURITES = {
     (128, 256, 32, 2, 4, 4): 1.0,
     (256, 128, 32, 4, 2, 3): 1.0,

@@ -68,7 +68,7 @@ def t1_problem(file: Table) -> ProblemFile:
         macros = dict
     with kernel.at():
         problem = Problem(
-            source,  # type: ignore[arg-type]  # a source that is already read serves too
+            source,
             kernel.get("KernelName", str),
             arguments.values,
             params,

@@ -11,7 +11,8 @@ from spoc.errors import ArgumentTypeError, FormatVersionError
 from spoc.tuning.files import write_json
 from spoc.tuning.formats.entries import error_status, is_time, read_params, recorded_trial
 from spoc.tuning.formats.table import Table, as_path
-from spoc.tuning.records import Trial, TrialStatus, TuningResult
+from spoc.tuning.records import Trial, TrialStatus
+from spoc.tuning.result import TuningResult
 
 _INVALIDITY = {
     TrialStatus.OK: "correct",

@@ -1,13 +1,38 @@
-"""The table that closes a tuning run."""
+"""A tuning run's result, and the table that it prints as."""
 
+import functools
 from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from attrs import field, frozen
 
 from spoc.bench.measurement import format_ms
 from spoc.checks import format_table, printable
-from spoc.tuning import Trial, TrialStatus, TuningResult
-from spoc.tuning.records import format_params
+from spoc.tuning.records import Trial, TrialStatus, format_params
 
 _ROWS = 5
+
+
+@frozen(kw_only=True, slots=False)
+class TuningResult:
+    best: Trial
+    default: Trial
+    ties: tuple[Trial, ...]
+    """The other finalists that could not be told from the best."""
+    trials: tuple[Trial, ...] = field(repr=False)
+    from_cache: bool
+    verified: bool
+    """False if there was no reference, and candidates were only compared with each other."""
+    _load: Callable[[], Callable[..., Any]] = field(repr=False, eq=False)
+
+    @functools.cached_property
+    def kernel(self) -> Callable[..., Any]:
+        """The winner, compiled, with its grid and block: call it with the kernel's arguments."""
+        return self._load()
+
+    def __str__(self) -> str:
+        return _leading_trials(self)
 
 
 def _first_line(message: str) -> str:
@@ -15,7 +40,7 @@ def _first_line(message: str) -> str:
     return next((line for line in lines if "error" in line), lines[0]).strip()
 
 
-def leading_trials(result: TuningResult) -> str:
+def _leading_trials(result: TuningResult) -> str:
     """The fastest few, the default, and one example of each kind of failure."""
     working = sorted((trial for trial in result.trials if trial.score is not None), key=lambda trial: trial.score or 0)
     shown = [t for place, t in enumerate(working) if place < _ROWS or t in (result.best, result.default)]

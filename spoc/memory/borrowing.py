@@ -1,0 +1,201 @@
+"""Uses other libraries' arrays in place."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from spoc.abilities import ALL_QUEUES, FOREIGN_MEMORY
+from spoc.device import Device, Stream, get_device, list_devices, release_quietly, require_device, stream_for
+from spoc.errors import ArgumentError, ArgumentTypeError, UnsupportedError, WrongDeviceError
+from spoc.memory import dlpack
+from spoc.memory.buffer import Buffer
+from spoc.memory.dtypes import alignment_of, device_dtype
+from spoc.memory.ordering import History, Use, touch, wait_on_host
+from spoc.memory.pool import Block, Lease
+from spoc.protocol import MEMORY, Backend, DeviceKind
+
+
+class _Outside:
+    """All borrowed memory shares one history, by address, since one array can be borrowed twice."""
+
+    def __init__(self, device: Device) -> None:
+        self.history = History()
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _is_pyopencl(value: Any) -> bool:
+    return _is_instance(value, "pyopencl.array", "Array")
+
+
+def device_of(value: Any) -> Device | None:
+    """The device that holds an array; None for the host's, and for anything else."""
+    if isinstance(value, Buffer):
+        return value.device
+    if isinstance(value, np.ndarray | np.generic | int | float):
+        return None
+    if _is_pyopencl(value):
+        owners = (d for d in list_devices() if d._opened and getattr(d._context, "handle", None) == value.context)
+        if owner := next(owners, None):
+            return owner
+        raise WrongDeviceError(
+            "This pyopencl array is from another context than spoc's. Create it on device.default_stream.handle, "
+            "or copy it: spoc.to_device(device, array.get())."
+        )
+    if hasattr(value, "__dlpack_device__"):
+        kind, index = value.__dlpack_device__()
+        return get_device(f"{Backend.CUDA}:{index}") if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED) else None
+    if hasattr(value, "__cuda_array_interface__"):
+        address, first = value.__cuda_array_interface__["data"][0], get_device(f"{Backend.CUDA}:0")
+        return get_device(f"{Backend.CUDA}:{cast(FOREIGN_MEMORY, first._context).index_holding(address)}")
+    return None
+
+
+def _wrap(stream: Stream, found: dlpack.Described, memory: MEMORY | None, owner: object, wait_on_drop: bool) -> Buffer:
+    device, start = stream.device, found.address
+    num_bytes = math.prod(found.shape) * found.dtype.itemsize
+    packed = [found.dtype.itemsize * math.prod(found.shape[axis + 1 :]) for axis in range(len(found.shape))]
+    if num_bytes and any(
+        size > 1 and step != wanted
+        for size, step, wanted in zip(found.shape, found.byte_strides or packed, packed, strict=True)
+    ):
+        raise ArgumentError(
+            f"This array of shape {found.shape} is not C-contiguous, so it cannot be used in place. Pass "
+            "tensor.contiguous(), or ascontiguousarray(array)."
+        )
+    if num_bytes and start % alignment_of(found.dtype):
+        raise ArgumentError(f"This {found.dtype} array is not aligned, so it cannot be used in place. Pass a copy.")
+    if not num_bytes:
+        return Buffer(stream, None, 0, found.shape, found.dtype)
+    history = device._part(_Outside).history
+
+    def let_go(block: Block, owner: object = owner) -> None:
+        # The owner's allocator knows nothing of our streams, and would hand the memory out again.
+        if wait_on_drop and device.current_stream._is_capturing():
+            device.current_stream._captured_memory.append(owner)
+        elif wait_on_drop:
+            release_quietly(lambda: wait_on_host(device, history, start, start + num_bytes, Use.WRITE))
+
+    memory = memory or cast(FOREIGN_MEMORY, device._context).adopt_memory(start, num_bytes)
+    lease = Lease(Block(memory, num_bytes, history=history), let_go)
+    return Buffer(stream, lease, start, found.shape, found.dtype, is_writable=found.is_writable)
+
+
+def _through_protocol(value: Any, stream: Stream, handle: int | None, wait_on_drop: bool) -> Buffer:
+    if not hasattr(value, "__dlpack__"):
+        interface = value.__cuda_array_interface__
+        if interface.get("mask") is not None:
+            raise ArgumentTypeError("A device buffer has no mask. Pass an array without one.")
+        descr = interface.get("descr")
+        dtype = device_dtype(descr if descr and descr[0][0] else interface["typestr"])
+        address, is_read_only = interface["data"]
+        found = dlpack.Described(address, tuple(interface["shape"]), interface.get("strides"), dtype, not is_read_only)
+        _wait_for_everything(stream)
+        return _wrap(stream, found, None, value, wait_on_drop)
+    value = value.detach() if _is_instance(value, "torch", "Tensor") else value
+    try:
+        try:
+            capsule = value.__dlpack__(stream=handle, max_version=(1, 0))
+        except TypeError:  # from before DLPack 1.0
+            capsule = value.__dlpack__(stream=handle)
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise ArgumentError(f"This array cannot be shared: {error}. Copy it with spoc.to_device.") from error
+    return _wrap(stream, dlpack.describe(capsule), None, capsule, wait_on_drop)
+
+
+def _wait_for_everything(stream: Stream) -> None:
+    """A producer only knows its current stream, and the array may still be being written on another."""
+    context = stream.device._context
+    if isinstance(context, ALL_QUEUES) and not stream._is_capturing():
+        everything = context.create_event()
+        try:
+            context.record_all(everything)
+            stream._queue.wait(everything)
+        finally:
+            everything.destroy()
+
+
+def from_dlpack(tensor: Any, *, device: Device | None = None, stream: Any = None) -> Buffer:
+    """A buffer over another library's contiguous array, ordered after all work queued so far.
+
+    It also takes `__cuda_array_interface__`. A host array is shared with a CPU device.
+    """
+    if _is_pyopencl(tensor):
+        home = device_of(tensor)
+    elif not hasattr(tensor, "__dlpack__") and not hasattr(tensor, "__cuda_array_interface__"):
+        raise ArgumentTypeError(f"{type(tensor).__name__} has no __dlpack__. Copy it with spoc.to_device.")
+    elif (home := device_of(tensor)) is None:
+        cpus = (d for d in ([require_device(device)] if device else list_devices()) if d.info.kind is DeviceKind.CPU)
+        if tensor.__dlpack_device__()[0] != dlpack.CPU or (home := next(cpus, None)) is None:
+            raise UnsupportedError("Only a CPU device can use this array in place. Copy it with spoc.to_device.")
+    if home is None or device not in (None, home):
+        raise WrongDeviceError(f"The array is on another device, {home}. Copy it with spoc.to_device.")
+    if isinstance(tensor, Buffer):
+        return tensor
+    if _is_pyopencl(tensor):
+        return from_pyopencl(tensor)
+    chosen = stream_for(home, stream)
+    is_host = home.info.kind is DeviceKind.CPU
+    buffer = _through_protocol(tensor, chosen, None if is_host else chosen._queue.handle, wait_on_drop=True)
+    _wait_for_everything(chosen)
+    touch(chosen, buffer, Use.WRITE)
+    return buffer
+
+
+def from_pyopencl(array: Any) -> Buffer:
+    """A buffer over a contiguous `pyopencl.array.Array` of spoc's context, ordered after its work so far."""
+    device = device_of(array) if _is_pyopencl(array) else None
+    if device is None:
+        raise ArgumentTypeError(f"Expected a pyopencl.array.Array, not {type(array).__name__}.")
+    stream = stream_for(device, array.queue)
+    memory, start = cast(Any, device._context).adopt_array(array, stream._queue)
+    found = dlpack.Described(start, array.shape, array.strides, device_dtype(array.dtype), True)
+    buffer = _wrap(stream, found, memory, array, wait_on_drop=True)
+    touch(stream, buffer, Use.WRITE)
+    return buffer
+
+
+class Loan:
+    """Other libraries' arrays among `values`, as buffers. Inside the `with` block, work can use them on `stream`.
+
+    That work is ordered after the library's current stream, and the library's later work after it.
+    """
+
+    def __init__(self, device: Device, values: Sequence[Any], stream: Stream | None) -> None:
+        self.device, self.stream = device, stream
+        self.values = list(values)
+        self.borrowed: list[tuple[Buffer, Stream | None]] = []
+        for position, value in enumerate(values):
+            if not isinstance(value, Buffer) and (home := device_of(value)):
+                self.values[position] = self._borrow(home, value)
+
+    def _borrow(self, home: Device, value: Any) -> Buffer:
+        if _is_instance(value, "torch", "Tensor") or _is_instance(value, "cupy", "ndarray"):
+            # Their allocators reuse memory in stream order, so ordering their stream after ours is enough.
+            buffer = _through_protocol(value, home.current_stream, -1, wait_on_drop=False)
+            self.borrowed.append((buffer, None))
+        else:
+            buffer = from_dlpack(value)
+            self.borrowed.append((buffer, buffer.stream))
+        return buffer
+
+    def _meet(self) -> None:
+        ours = self.stream or self.device.current_stream
+        for buffer, own_stream in self.borrowed:
+            for theirs in [own_stream] if own_stream else buffer.device._libraries_streams():
+                if theirs is not ours and not ours._is_capturing():
+                    touch(theirs, buffer, Use.WRITE)
+
+    def __enter__(self) -> list[Any]:
+        self._meet()
+        return self.values
+
+    def __exit__(self, *_: object) -> None:
+        self._meet()
