@@ -374,6 +374,8 @@ def _disown_devices() -> None:
     for devices in _listed.values():
         for device in devices:
             device._lock = _Forked()
+            # Set aside, not released, so that each next use comes by the lock.
+            device._parts = {_Forked: device._parts}
 
 
 if hasattr(os, "register_at_fork"):

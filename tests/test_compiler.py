@@ -94,7 +94,9 @@ def test_a_source_saved_on_windows_compiles(one_device, tmp_path, encoding):
 
 def test_lines_stay_right_after_a_header_in_a_skipped_branch(one_device, tmp_path):
     (tmp_path / "long.h").write_text("\n" * 30)
-    (path := tmp_path / "k.cl").write_text('#if 0\n#include "long.h"\n#include "absent.h"\n#endif\n\n  oops\n')
+    (path := tmp_path / "k.cl").write_text(
+        '#if 0\n#include "long.h"\n#include "absent.h"\n#endif\n\n  oops oops oops;\n'
+    )
     with pytest.raises(spoc.CompileError, match=r"k\.cl[:(]6\b"):
         spoc.compile_kernel(one_device, path, "f")
 
@@ -146,6 +148,11 @@ def test_cuda_errors_point_at_the_users_line(nvrtc):
     for keyword in ("__global__", "__kernel"):
         with pytest.raises(spoc.CompileError, match=r"<source>\(3\).*oops"):
             nvrtc("sm_80", f"{keyword} void f(\n) {{\n  oops;\n}}", "f", {"A": 1})
+
+
+def test_a_cuda_source_that_ends_too_early_says_so(nvrtc):
+    with pytest.raises(spoc.CompileError, match=r"missing|expected a"):
+        nvrtc("sm_80", "__global__ void f() {", "f")
 
 
 def test_cuda_cpp_runs_on_cuda(cuda):

@@ -99,6 +99,8 @@ class Compiler:
 def _explain(log: str, name: str) -> CompileError:
     # Errors in our two name expressions follow the user's own, and say nothing about the user's lines.
     own, _, about_name = log.partition("__nv_name_map(")
+    if "error" not in own and "expected a" in about_name:
+        return CompileError(f"Kernel {name!r} did not compile:", "The source ends too early. Is a } or a ; missing?")
     if about_name and "error" not in own:
         return CompileError(f"The source has no kernel called {name!r}.")
     if "could not open source file" in own and not _header_folders():

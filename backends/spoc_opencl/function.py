@@ -18,7 +18,10 @@ _Info = cl.kernel_work_group_info
 class Function:
     def __init__(self, driver: Driver, binary: Binary, source: str) -> None:
         self._driver, self._binary, self._source = driver, binary, source
-        self._kernel = cl.Kernel(self._program(), binary.symbol)
+        self._program = self._load()
+        self._kernel = self._new_kernel()
+        # One for each mix of pointer kinds: NVIDIA's driver refuses a null where there was once SVM.
+        self._kernels: dict[tuple[type, ...], Any] = {}
         self.max_threads_per_block = int(self._info(_Info.WORK_GROUP_SIZE))
         self.static_shared_bytes = int(self._info(_Info.LOCAL_MEM_SIZE))
         x, y, z = self._info(_Info.COMPILE_WORK_GROUP_SIZE)
@@ -26,12 +29,16 @@ class Function:
         if driver.is_nvidia:
             # It reports 256 for every kernel, and then runs larger blocks.
             self.max_threads_per_block = driver.info.max_threads_per_block
-        if self._kernel.num_args > len(binary.parameters):  # nvidia.FILLER
-            self._kernel.set_arg(0, bytes(4))
         self._slots = [i for i, p in enumerate(binary.parameters) if p.passing is not Passing.LOCAL]
         self._local_slots = [i for i, p in enumerate(binary.parameters) if p.passing is Passing.LOCAL]
 
-    def _program(self) -> Any:
+    def _new_kernel(self) -> Any:
+        kernel = cl.Kernel(self._program, self._binary.symbol)
+        if kernel.num_args > len(self._binary.parameters):  # nvidia.FILLER
+            kernel.set_arg(0, bytes(4))
+        return kernel
+
+    def _load(self) -> Any:
         driver = self._driver
         try:
             return build(driver, cl._cl._Program(driver.context, [driver.device], [self._binary.image]))
@@ -43,9 +50,12 @@ class Function:
 
     def prepare(self, args: Sequence[Any], shared_bytes: int) -> Any:
         """Returns the pyopencl kernel, with its arguments set."""
-        kernel = self._kernel
-        if BufferRegion in map(type, args):
-            kernel, args = self._with_offsets(args)
+        kinds = tuple(map(type, args))
+        if kinds not in self._kernels:
+            self._kernels[kinds] = self._new_kernel() if self._kernels else self._kernel
+        kernel = self._kernels[kinds]
+        if BufferRegion in kinds:
+            kernel, args = self._with_offsets(kernel, args)
         for slot, arg in zip(self._slots, args, strict=True):
             kernel.set_arg(slot, arg)
         for slot in self._local_slots:
@@ -55,15 +65,16 @@ class Function:
             kernel.set_arg(slot, cl.LocalMemory(shared_bytes))
         return kernel
 
-    def _with_offsets(self, args: Sequence[Any]) -> tuple[Any, list[Any]]:
+    def _with_offsets(self, kernel: Any, args: Sequence[Any]) -> tuple[Any, list[Any]]:
         """A sub-buffer cannot start at any byte, so views go through a wrapper that adds their offsets."""
         offsets = [arg.offset if isinstance(arg, BufferRegion) else 0 for arg in args]
         plain = [arg.buffer if isinstance(arg, BufferRegion) else arg for arg in args]
         if not any(offsets):
-            return self._kernel, plain
+            return kernel, plain
+        wrapper = cl.Kernel(self._wrapper, "spoc_view")
         for slot, offset in enumerate(offsets, start=len(self._binary.parameters)):
-            self._wrapper.set_arg(slot, offset.to_bytes(8, "little"))
-        return self._wrapper, plain
+            wrapper.set_arg(slot, offset.to_bytes(8, "little"))
+        return wrapper, plain
 
     @functools.cached_property
     def _wrapper(self) -> Any:
@@ -77,7 +88,7 @@ class Function:
             for i, p in enumerate(parameters)
         ]
         wrapper = f"__kernel void spoc_view({', '.join(declared)}) {{ {self._binary.symbol}({', '.join(passed)}); }}"
-        return cl.Kernel(build_source(self._driver, f"{self._source}\n{wrapper}\n"), "spoc_view")
+        return build_source(self._driver, f"{self._source}\n{wrapper}\n")
 
     def destroy(self) -> None:
         """pyopencl releases the kernel with its last reference, and queued launches keep it alive."""

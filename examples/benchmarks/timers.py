@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from common import interleaved, report
@@ -55,9 +56,9 @@ def accuracy(cuda):
     for name, plain in cases.items():
         for is_slow in (False, True):
             wrap = with_slow_host if is_slow else lambda fn: fn
-            contenders = {timer: lambda take=take, fn=wrap(plain): take(fn) for timer, take in timers.items()}
+            contenders = {timer: partial(take, wrap(plain)) for timer, take in timers.items()}
             if name in on_opencl:
-                contenders["spoc OpenCL"] = lambda fn=wrap(on_opencl[name]): measure(opencl, fn).median_ms
+                contenders["spoc OpenCL"] = partial(lambda fn: measure(opencl, fn).median_ms, wrap(on_opencl[name]))
             ms = {
                 **dict.fromkeys([*timers, "spoc OpenCL"]),
                 **interleaved(contenders, 3),

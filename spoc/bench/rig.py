@@ -70,9 +70,7 @@ class Rig:
         self.bench = stream.device._part(Bench)
         self._flush = prepare_flush(stream, flush_element_bytes) if flush_element_bytes else None
         self.empty_kernel: Work = empty_launch(stream.device)
-        with stream.device._lock:
-            if not stream._has_joined:
-                join(stream)  # so that any other stream that the work uses is noticed
+        join(stream)  # so that any other stream that the work uses is noticed
 
     def read(self, work: Work, stopwatch: Stopwatch, hold_ms: float | None) -> Raw:
         stream, hold = self.stream, None if hold_ms is None else self.bench.hold
@@ -141,4 +139,4 @@ class Rig:
             statistics.median(readings(lambda: None)),
             statistics.median(readings(self.empty_kernel)),
         )
-        return Offset(max(kernel - _EMPTY_KERNEL_MS, 0.0), (nothing + kernel) / 2)
+        return Offset(max(kernel - _EMPTY_KERNEL_MS, 0.0), (nothing + 2 * kernel) / 3)

@@ -49,8 +49,7 @@ class Session:
         if stream._is_capturing():
             raise UnsupportedError("Nothing can be measured while a graph is being captured. Measure before that.")
         spare = device._part(SparePairs)
-        with device._lock:
-            self._pair = spare.take()
+        self._pair = spare.take()
         stack.callback(spare.give_back, self._pair)
         self.rig = (_GraphRig if method == "cudagraph" else Rig)(stream, flush_element_bytes)
         self._stopwatch: Stopwatch

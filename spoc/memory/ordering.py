@@ -100,17 +100,20 @@ class _Streams:
 
 
 def join(stream: Stream) -> None:
-    """Notes a stream's first use. The caller holds the device's lock."""
-    streams = stream.device._part(_Streams)
-    if streams.sole is None and streams.epoch is None:
-        streams.sole, stream._is_sole = stream, True
-    else:
-        if streams.sole is not None:
-            epoch = stream.device._context.create_event()
-            epoch.record(streams.sole._queue)
-            streams.epoch, streams.sole._is_sole, streams.sole = epoch, False, None
-        stream._queue.wait(streams.epoch)
-    stream._has_joined = True
+    """Notes a stream's first use."""
+    with stream.device._lock:
+        if stream._has_joined:
+            return
+        streams = stream.device._part(_Streams)
+        if streams.sole is None and streams.epoch is None:
+            streams.sole, stream._is_sole = stream, True
+        else:
+            if streams.sole is not None:
+                epoch = stream.device._context.create_event()
+                epoch.record(streams.sole._queue)
+                streams.epoch, streams.sole._is_sole, streams.sole = epoch, False, None
+            stream._queue.wait(streams.epoch)
+        stream._has_joined = True
 
 
 def submit(

@@ -94,8 +94,10 @@ class SparePairs:
         self.pairs: list[EVENT_PAIR] = []
 
     def take(self) -> EVENT_PAIR:
-        """The caller holds the device's lock."""
-        return self.pairs.pop() if self.pairs else self._create()
+        try:
+            return self.pairs.pop()
+        except IndexError:
+            return self._create()
 
     def give_back(self, pair: EVENT_PAIR) -> None:
         if len(self.pairs) < self._MOST:

@@ -25,15 +25,15 @@ def timed(device: Device, fn: Callable[[], T]) -> tuple[T, float]:
         spare = device._parts[SparePairs]
     except (AttributeError, KeyError):
         spare = require_device(device)._part(SparePairs)
-    if not callable(fn):
-        checks.function("fn", fn)
     is_plain = device._thread.stream is None and device._find_callers_queue() is None
     streams = [spare.default_stream] if is_plain else device._callers_streams()
     queue, open_timings = streams[0]._queue, timings.open
-    with device._lock:
-        if not streams[0]._has_joined:
-            join(streams[0])  # so that any other stream that fn uses is noticed
-        pair = spare.pairs.pop() if spare.pairs else spare.take()
+    if not streams[0]._has_joined:
+        join(streams[0])  # so that any other stream that fn uses is noticed
+    try:
+        pair = spare.pairs.pop()
+    except IndexError:
+        pair = spare.take()
     try:
         start = pair.start(queue)
         if not is_plain:
@@ -42,6 +42,9 @@ def timed(device: Device, fn: Callable[[], T]) -> tuple[T, float]:
         open_timings.append((start, streams, None))
         try:
             result = fn()
+        except TypeError:
+            checks.function("fn", fn)
+            raise
         finally:
             open_timings.pop()
         if len(streams) > 1:
