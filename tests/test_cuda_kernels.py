@@ -28,6 +28,7 @@ FILES = {
     "spoc/bench/peak_arithmetic.cl": [("spoc_arithmetic", {"VECTOR": "double", "CHAINS": 12})],
     "spoc/bench/peak_memory.cl": [("spoc_stream", {"SPAN": 4, "WRITE": 1})],
     "spoc/bench/peak_tensor.cu": [("spoc_arithmetic", {"WARPGROUP": 0}), ("spoc_arithmetic", {"WARPGROUP": 1})],
+    "spoc/tuning/checksum.cl": [("spoc_checksum", {"WORD": "uchar", "EACH": 64, "PAIRS": 32})],
     "spoc/testing/delay.cl": [("slow_add", {})],
 }
 THROUGH_PLANS = {"spoc/ops/matmul/shared_tiled.cl", "spoc/ops/matmul/tensor_core.cu"}

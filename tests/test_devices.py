@@ -133,7 +133,7 @@ def test_a_gpu_is_known_as_the_same_hardware_on_both_backends(cuda):
     ("ticks", "tick"), [(2_050_000, 1.0), (49_200, 125 / 3), (0, None), (-5, None), (9_000_000, None)]
 )
 def test_an_opencl_clock_is_checked_against_the_hosts(ticks, tick):
-    assert clock.choose_tick(ticks, 2_000_000, 2_100_000) == tick
+    assert clock.choose_tick(ticks, 2_000_000, 2_100_000, clock.APPLES_TICKS_NS) == tick
 
 
 def test_markers_that_cannot_be_trusted_give_way_to_real_commands(cpu, monkeypatch):

@@ -26,7 +26,7 @@ from tuning_problems import (
 )
 
 import spoc
-from spoc.tuning import crews
+from spoc.tuning import checksum, crews
 from spoc.tuning.checking import Tolerance, find_difference
 
 IN_A_CHILD = (
@@ -332,3 +332,17 @@ def test_given_tolerances_are_used():
     assert "element [1, 0] is 2" in find_difference(
         np.array([[5], [2]]), np.array([[5], [1]]), Tolerance(rtol=0.1, atol=0)
     )
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_checksum_sees_any_change(device, start):
+    values = np.random.default_rng(0).integers(0, 256, 100_000, np.uint8)
+    variants = [
+        values,
+        np.roll(values, 4),
+        np.roll(values, 1024),
+        *(values ^ (np.arange(len(values)) == at) for at in (1, 65_536, 99_999)),
+    ]
+    sums = [checksum.on_device(spoc.to_device(device, variant, "uint8")[start:]) for variant in [values, *variants]]
+    assert sums[0] == sums[1]
+    assert len(set(sums)) == len(variants)

@@ -15,15 +15,16 @@ import pyopencl as cl
 from spoc.errors import DeviceError
 from spoc_opencl.driver import Driver
 
-_TICKS_NS = (1.0, 125 / 3)
-_PAUSE_SECS = 0.002
+APPLES_TICKS_NS = (1.0, 125 / 3)
+# More than one, since a busy host can make a wrong stamp look right.
+_PAUSES_SECS = (0.001, 0.002, 0.004)
 
 Stamper = Callable[[Any], Any]
 
 
-def choose_tick(device_ticks: int, least_ns: int, most_ns: int) -> float | None:
+def choose_tick(device_ticks: int, least_ns: int, most_ns: int, ticks: tuple[float, ...]) -> float | None:
     """The tick that makes a device's reading agree with the host's bounds on it, if any does."""
-    return next((tick for tick in _TICKS_NS if 0.9 * least_ns <= device_ticks * tick <= 1.1 * most_ns), None)
+    return next((tick for tick in ticks if 0.9 * least_ns <= device_ticks * tick <= 1.1 * most_ns), None)
 
 
 class Clock:
@@ -49,17 +50,17 @@ class Clock:
 
         for stamp in (cl.enqueue_marker, tiny_command):
             try:
-                tick = self._try(queue, stamp)
+                tick, *others = {self._try(queue, stamp, pause) for pause in _PAUSES_SECS}
             except cl.Error:
                 continue
-            if tick is not None:
+            if tick is not None and not others:
                 return stamp, tick
         raise DeviceError(
             f"The clock of {self._driver.info.id} disagrees with the host's, so its times cannot be trusted. "
             "Update the driver, or time on the host with spoc.cpu_timed."
         )
 
-    def _try(self, queue: Any, stamp: Stamper) -> float | None:
+    def _try(self, queue: Any, stamp: Stamper, pause_secs: float) -> float | None:
         before = time.perf_counter_ns()
         first = stamp(queue)
         first.wait()
@@ -70,10 +71,11 @@ class Clock:
             cl.enqueue_barrier(queue, wait_for=[gate])
             second = stamp(queue)
             queue.flush()
-            time.sleep(_PAUSE_SECS)
+            time.sleep(pause_secs)
             opened = time.perf_counter_ns()
         finally:
             gate.set_status(cl.command_execution_status.COMPLETE)
         second.wait()
         after = time.perf_counter_ns()
-        return choose_tick(second.profile.end - first.profile.end, opened - stamped, after - before)
+        ticks = APPLES_TICKS_NS if self._driver.info.platform == "Apple" else (1.0,)
+        return choose_tick(second.profile.end - first.profile.end, opened - stamped, after - before, ticks)

@@ -35,7 +35,7 @@ def finish(tune):
 
 
 def data_for(device):
-    return stencil_data(4096 if device.info.kind == "gpu" else 1024)
+    return stencil_data(2048 if device.info.kind == "gpu" else 1024)
 
 
 def spoc_on_stencil(name, seconds=10):

@@ -1,4 +1,4 @@
-"""The kernels that measuring itself needs."""
+"""The kernels that measuring and checking themselves need."""
 
 import functools
 from pathlib import Path
@@ -12,9 +12,9 @@ from spoc.device import Device
 
 
 @functools.cache
-def own_kernel(device: Device, file_name: str, name: str, **defines: Any) -> Kernel:
-    """Its launches stay out of the profiling statistics."""
-    text = prepare(read_source(Path(__file__).with_name(file_name), device.backend), device.info.language, defines)
+def own_kernel(device: Device, file: str | Path, name: str, **defines: Any) -> Kernel:
+    """Its launches stay out of the profiling statistics. A relative `file` lies in this folder."""
+    text = prepare(read_source(Path(__file__).parent / file, device.backend), device.info.language, defines)
     kernel = Kernel(device, name, compile_binary(device._compiler, text, name, options.default_cache_dir()), text)
     kernel._profiled_as = None
     return kernel

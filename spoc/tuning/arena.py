@@ -10,6 +10,7 @@ from spoc.device import Device
 from spoc.memory import Buffer, empty, to_device
 from spoc.memory.buffer import as_bytes
 from spoc.memory.dtypes import is_floating
+from spoc.tuning.checksum import checksum
 from spoc.tuning.workload import KernelWorkload, Output
 
 _GUARD_BYTES = 16 << 10
@@ -18,11 +19,6 @@ _GUARD_BYTES = 16 << 10
 def poison_byte(dtype: np.dtype[Any]) -> int:
     # NaN for every floating type. For integers -1 would be too common an answer.
     return 0xFF if is_floating(dtype) else 0xA5
-
-
-def same_bytes(left: NDArray[Any], right: NDArray[Any]) -> bool:
-    word = np.uint64 if left.nbytes % 8 == 0 else np.uint8
-    return left.nbytes == right.nbytes and np.array_equal(as_bytes(left).view(word), as_bytes(right).view(word))
 
 
 class _Guarded:
@@ -50,6 +46,7 @@ class _Guarded:
             zone.copy_from(self._pattern)
         if not isinstance(self._value, Output):
             self.buffer.copy_from(self._value)
+            self._checksum = checksum(self.buffer)
 
     def restore(self, *, poison: bool) -> None:
         if not isinstance(self._value, Output):
@@ -67,7 +64,7 @@ class _Guarded:
         return f"before its start, at element {(int(before[-1]) - _GUARD_BYTES) // size}" if before.size else None
 
     def is_intact(self) -> bool:
-        return isinstance(self._value, Output) or same_bytes(self.buffer.numpy(), self._value)
+        return isinstance(self._value, Output) or checksum(self.buffer) == self._checksum
 
 
 class Arena:

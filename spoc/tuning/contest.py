@@ -59,6 +59,7 @@ class Contest:
         self.new_trials = 0
         self._prepared: dict[str, Future[Any]] = {}
         self._started = math.inf
+        self._accepted: frozenset[object] = frozenset()
 
     @property
     def _leader(self) -> Trial | None:
@@ -142,6 +143,7 @@ class Contest:
         return Rules(
             warmups=config.warmup_iterations,
             samples=config.benchmark_iterations,
+            accepted=self._accepted,
             timeout_secs=config.trial_timeout_secs or timeout,
             # Under an objective of the user's, a slow candidate can win.
             leader_ms=leader.time_ms if leader and self._problem._objective is None else None,
@@ -152,6 +154,7 @@ class Contest:
             timed = self._crew.trial(self._prepare(params).result(), self._rules())
         except Failure as failure:
             return Trial(params, failure.status, message=failure.message[:_LONGEST_MESSAGE])
+        self._accepted = timed.accepted
         return self._measured(Trial(params, TrialStatus.OK, runs=timed.runs), timed.measurement)
 
     def _measured(self, trial: Trial, measurement: Measurement) -> Trial:

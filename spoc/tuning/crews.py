@@ -20,7 +20,7 @@ from spoc.tuning.records import TrialStatus, params_key
 from spoc.tuning.runner import Failure, Rules, Timed
 from spoc.tuning.workload import Workload
 
-_MOST_COMPILERS = 8
+_MOST_COMPILERS = 12
 # After these a worker's memory cannot be trusted.
 _SPOILING = (TrialStatus.CRASHED, TrialStatus.OUT_OF_BOUNDS)
 

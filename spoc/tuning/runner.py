@@ -17,10 +17,10 @@ from spoc.compiler.build import compile_binary
 from spoc.compiler.plan import Plan
 from spoc.device import Device
 from spoc.errors import CompileError, DeviceError, OutOfMemoryError, SpocError
-from spoc.tuning.arena import same_bytes
 from spoc.tuning.checking import find_difference
+from spoc.tuning.checksum import checksum
 from spoc.tuning.records import TrialStatus
-from spoc.tuning.subjects import CallableSubject, Compiled, KernelSubject, Outputs, Runnable
+from spoc.tuning.subjects import CallableSubject, Compiled, KernelSubject, Outputs, Results, Runnable, to_host
 from spoc.tuning.workload import Expected, KernelWorkload, Workload
 
 # A candidate is dropped once its best sample is this many times the leader's, by its count of samples.
@@ -29,7 +29,6 @@ CONTENDER_WITHIN = 1.5
 _WAKING_BUDGET_MS = 400.0
 _FLUSH_ELEMENT_BYTES = 4
 _SIGN_OF_LIFE_SECS = 0.02
-_MOST_REMEMBERED_OUTPUTS = 2
 
 
 @frozen(kw_only=True)
@@ -38,6 +37,8 @@ class Rules:
     samples: int
     timeout_secs: float
     leader_ms: float | None = None
+    accepted: frozenset[object] = frozenset()
+    """The checksums of outputs that have passed, in any worker."""
 
 
 class Failure(Exception):
@@ -51,6 +52,7 @@ class Timed(NamedTuple):
     runs: int
     reference: Outputs | None
     """Its outputs, if it was the first to run and there was no reference."""
+    accepted: frozenset[object]
 
 
 class Runner:
@@ -59,7 +61,7 @@ class Runner:
     def __init__(self, device: Device, cache_dir: Path, watch: Callable[[float | None], None]) -> None:
         self._device, self._cache_dir, self._watch = device, cache_dir, watch
         self._expected: Expected | None = None
-        self._accepted: list[Outputs] = []
+        self._accepted: frozenset[object] = frozenset()
         self._has_raced = False
         self._runs = 0
 
@@ -119,7 +121,7 @@ class Runner:
             raise self._failure_for(error) from None
         if reference is not None:
             self._expected = reference
-        return Timed(measurement, runs, reference)
+        return Timed(measurement, runs, reference, self._accepted)
 
     def final(self, candidates: Sequence[Any], rules: Rules, budget_ms: float, fewest_rounds: int) -> list[Measurement]:
         try:
@@ -136,19 +138,20 @@ class Runner:
 
     def _load_and_check(self, candidate: Any, rules: Rules) -> tuple[Runnable, Outputs | None]:
         runnable = self._subject.load(candidate)
+        self._accepted |= rules.accepted
         for may_retry in (True, False):
             self._watch(rules.timeout_secs + _compile_allowance(candidate))
-            fetch = runnable.run_afresh()
+            results = runnable.run_afresh()
             self._watch(None)
             self._check_bounds()
-            outputs = fetch()
-            difference = self._subject.unwritten(outputs) if self._expected is None else self._difference(outputs)
+            reference = None if self._expected is not None else {at: to_host(v).copy() for at, v in results.items()}
+            difference = self._difference(results) if reference is None else self._subject.unwritten(reference)
             if difference is None:
                 break
             # An earlier candidate's stray write must not be blamed on this one.
             if not (runnable.repair() and may_retry):
                 raise Failure(TrialStatus.WRONG_RESULT, difference)
-        return runnable, outputs if self._expected is None else None
+        return runnable, reference
 
     def _check_inputs(self, runnable: Runnable, rules: Rules) -> None:
         """Only for candidates that may win, since it reads every input back."""
@@ -163,19 +166,18 @@ class Runner:
         if overrun := self._subject.overrun():
             raise Failure(TrialStatus.OUT_OF_BOUNDS, overrun)
 
-    def _difference(self, outputs: Outputs) -> str | None:
+    def _difference(self, results: Results) -> str | None:
         noun = "Result" if self._subject.is_foreign else "Argument"
         for position, expected in (self._expected or {}).items():
-            if position not in outputs or outputs[position].size != expected.size:
-                found = f"has shape {outputs[position].shape}" if position in outputs else "is missing"
+            if position not in results or results[position].size != expected.size:
+                found = f"has shape {results[position].shape}" if position in results else "is missing"
                 return f"{noun} {position} {found}, and should have shape {expected.shape}."
             # Candidates often agree bit for bit, and that is much quicker to see.
-            if any(same_bytes(outputs[position], accepted[position]) for accepted in self._accepted):
-                continue
-            if difference := find_difference(outputs[position], expected, self._tolerance):
-                return f"{noun} {position}: {difference}."
-        if len(self._accepted) < _MOST_REMEMBERED_OUTPUTS:
-            self._accepted.append(outputs)
+            signature = position, str(results[position].dtype), checksum(results[position])
+            if signature not in self._accepted:
+                if difference := find_difference(to_host(results[position]), expected, self._tolerance):
+                    return f"{noun} {position}: {difference}."
+                self._accepted |= {signature}
         return None
 
     def _sampler(self, session: Any, runnable: Runnable, rules: Rules) -> Sampler:

@@ -20,6 +20,8 @@ from spoc.tuning.records import Params, params_key
 from spoc.tuning.workload import CallableWorkload, KernelWorkload, Output
 
 Outputs = dict[int, NDArray[Any]]
+Results = dict[int, Buffer | NDArray[Any]]
+"""Outputs, still wherever the candidate left them."""
 
 
 class Compiled(NamedTuple):
@@ -31,8 +33,8 @@ class Runnable(NamedTuple):
     run: Callable[[], object]
     reset: Callable[[], None] | None
     """Puts back the arguments that a run changes."""
-    run_afresh: Callable[[], Callable[[], Outputs]]
-    """Runs from the caller's values and waits. Returns a function that fetches the outputs."""
+    run_afresh: Callable[[], Results]
+    """Runs from the caller's values, and waits."""
     repair: Callable[[], bool]
 
 
@@ -62,11 +64,11 @@ class KernelSubject:
         loaded, written = LoadedPlan(plan, kernels), sorted(self._written)
         changed = [at for at in written if not isinstance(self._workload.args[at], Output)]
 
-        def run_afresh() -> Callable[[], Outputs]:
+        def run_afresh() -> Results:
             arena.restore(written, poison=True)
             loaded(arena.args)
             device.synchronize()
-            return lambda: {at: arena.args[at].numpy() for at in self._workload.expected or written}
+            return {at: arena.args[at] for at in self._workload.expected or written}
 
         reset = (lambda: arena.restore(changed, poison=False)) if changed else None
         return Runnable(lambda: loaded(arena.args), reset, run_afresh, lambda: arena.repair(written))
@@ -105,13 +107,13 @@ class CallableSubject:
     def load(self, candidate: Params) -> Runnable:
         fn = self.build(candidate)
 
-        def run_afresh() -> Callable[[], Outputs]:
+        def run_afresh() -> Results:
             # A candidate that writes nothing must not pass on what an earlier one left in its output.
             for stale in _results(fn()).values():
                 _poison(stale)
             result = fn()
             self._device.synchronize()
-            return lambda: outputs_of(result)
+            return {position: _in_place(value) for position, value in _results(result).items()}
 
         return Runnable(fn, None, run_afresh, lambda: False)
 
@@ -139,15 +141,18 @@ def outputs_of(result: Any) -> Outputs:
     return {position: to_host(value) for position, value in _results(result).items()}
 
 
-def to_host(value: Any) -> NDArray[Any]:
-    """A NumPy array from a buffer, or from another library's array."""
+def _in_place(value: Any) -> Buffer | NDArray[Any]:
     if hasattr(value, "contiguous") and hasattr(value, "detach"):
         value = value.detach().contiguous()
-    elif hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):
-        value = value.get()
-    if isinstance(value, Buffer):
-        return value.numpy()
+    elif hasattr(value, "__cuda_array_interface__") and hasattr(value, "flags") and not value.flags.c_contiguous:
+        value = value.copy(order="C")
     if device_of(value):
-        return from_dlpack(value).numpy()
+        return from_dlpack(value)
     is_bfloat_tensor = str(getattr(value, "dtype", "")) == "torch.bfloat16"
     return np.asarray(value.float().numpy(), device_dtype("bfloat16")) if is_bfloat_tensor else np.asarray(value)
+
+
+def to_host(value: Any) -> NDArray[Any]:
+    """A NumPy array from a buffer, or from another library's array."""
+    found = _in_place(value)
+    return found.numpy() if isinstance(found, Buffer) else found
