@@ -6,87 +6,85 @@ Importing spoc loads no driver and starts nothing.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from spoc import profiling
-from spoc.compiler import Kernel, compile_kernel
-from spoc.device import Device, Stream, get_device, list_devices, use_stream
-from spoc.errors import (
-    ArgumentError,
-    ArgumentTypeError,
-    CompileError,
-    DeviceError,
-    DeviceFaultError,
-    EventDestroyedError,
-    EventError,
-    EventNotRecordedError,
-    FormatVersionError,
-    LaunchError,
-    OutOfMemoryError,
-    SpocError,
-    SpocWarning,
-    TuningError,
-    UnavailableError,
-    UnknownDeviceError,
-    UnsupportedError,
-    WrongDeviceError,
-)
-from spoc.memory import (
-    Buffer,
-    DevicePtr,
-    DevicePtrMut,
-    DeviceRepr,
-    DeviceSlice,
-    HostBuffer,
-    HostSlice,
-    MemoryKind,
-    SyncOnDrop,
-    device_dtype,
-    empty,
-    from_dlpack,
-    from_pyopencl,
-    import_memory,
-    int128,
-    release_cached_memory,
-    stream_synced_mut_slice,
-    stream_synced_slice,
-    to_device,
-    uint128,
-    zeros,
-)
-from spoc.profiling import (
-    DeviceEvent,
-    KernelStats,
-    Timer,
-    avg_time_ms,
-    cpu_time,
-    cpu_timed,
-    create_event,
-    create_timer,
-    destroy_event,
-    disable,
-    enable,
-    get_kernel_stats,
-    is_enabled,
-    kernel_stats,
-    kernel_stats_table,
-    print_stats,
-    record_event,
-    record_kernel_invocation,
-    reset_stats,
-    synchronize_event,
-    time,
-    timed,
-    timer_destroy,
-    timer_elapsed_ms,
-    timer_start,
-    timer_stop,
-    with_profiling,
-)
-from spoc.protocol import EVENT, EVENT_PAIR, Backend, DeviceInfo, DeviceKind, Feature
-
 if TYPE_CHECKING:
-    from spoc import bench, compat, ops, tuning
+    from spoc import bench, compat, ops, profiling, tuning
     from spoc.autotuning import autotune
+    from spoc.compiler import Kernel, compile_kernel
+    from spoc.device import Device, Stream, get_device, list_devices, use_stream
+    from spoc.errors import (
+        ArgumentError,
+        ArgumentTypeError,
+        CompileError,
+        DeviceError,
+        DeviceFaultError,
+        EventDestroyedError,
+        EventError,
+        EventNotRecordedError,
+        FormatVersionError,
+        LaunchError,
+        OutOfMemoryError,
+        SpocError,
+        SpocWarning,
+        TuningError,
+        UnavailableError,
+        UnknownDeviceError,
+        UnsupportedError,
+        WrongDeviceError,
+    )
+    from spoc.memory import (
+        Buffer,
+        DevicePtr,
+        DevicePtrMut,
+        DeviceRepr,
+        DeviceSlice,
+        HostBuffer,
+        HostSlice,
+        MemoryKind,
+        SyncOnDrop,
+        device_dtype,
+        empty,
+        from_dlpack,
+        from_pyopencl,
+        import_memory,
+        int128,
+        release_cached_memory,
+        stream_synced_mut_slice,
+        stream_synced_slice,
+        to_device,
+        uint128,
+        zeros,
+    )
     from spoc.ops import KernelParams, Operation
+    from spoc.profiling import (
+        DeviceEvent,
+        KernelStats,
+        Timer,
+        avg_time_ms,
+        cpu_time,
+        cpu_timed,
+        create_event,
+        create_timer,
+        destroy_event,
+        disable,
+        enable,
+        get_kernel_stats,
+        is_enabled,
+        kernel_stats,
+        kernel_stats_table,
+        print_stats,
+        record_event,
+        record_kernel_invocation,
+        reset_stats,
+        synchronize_event,
+        time,
+        timed,
+        timer_destroy,
+        timer_elapsed_ms,
+        timer_start,
+        timer_stop,
+        with_profiling,
+    )
+    from spoc.protocol import EVENT, EVENT_PAIR, Backend, DeviceInfo, DeviceKind, Feature
     from spoc.tuner import KernelTuner, PlatformInfo, TuningStatistics
     from spoc.tuning import Problem, Trial, TrialStatus, TuningConfig, TuningResult
 
@@ -193,23 +191,21 @@ __all__ = [
     "zeros",
 ]
 
-# Loaded on first use: a program that only times kernels need not pay for the tuner.
-_SUBPACKAGES = ("bench", "compat", "ops", "tuning")
-_HOMES = {
-    "enabled": "profiling",
-    "autotune": "autotuning",
-    **dict.fromkeys(("KernelParams", "Operation"), "ops"),
-    **dict.fromkeys(("KernelTuner", "PlatformInfo", "TuningStatistics"), "tuner"),
-    **dict.fromkeys(("Problem", "Trial", "TrialStatus", "TuningConfig", "TuningResult"), "tuning"),
-}
+# Each name is loaded on first use, from the lowest layer that has it, so a program pays only for what it uses.
+_LAYERS = ("errors", "protocol", "device", "memory", "profiling", "compiler", "tuning", "ops", "tuner", "autotuning")
+_MODULES = ("abilities", "bench", "compat", "testing", *_LAYERS)
 
 
 def __getattr__(name: str) -> Any:
-    if name in _SUBPACKAGES:
+    if name in _MODULES:
         return importlib.import_module(f"spoc.{name}")
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"spoc.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'spoc' has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module 'spoc' has no attribute {name!r}")
+    layers = (importlib.import_module(f"spoc.{layer}") for layer in _LAYERS)
+    value = getattr(next(layer for layer in layers if name in getattr(layer, "__all__", vars(layer))), name)
+    if name != "enabled":  # which changes
+        globals()[name] = value
+    return value
 
 
 def __dir__() -> list[str]:

@@ -36,8 +36,10 @@ def imports():
     def importing(module):
         return microseconds(lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True), 1)
 
-    us = interleaved({module: importing(module) for module in ("spoc", "numpy")}, 9)
+    in_use = "spoc; spoc.compile_kernel, spoc.timed"
+    us = interleaved({module: importing(module) for module in ("spoc", "numpy", in_use)}, 9)
     report("import spoc, less import numpy (s)", (us["spoc"] - us["numpy"]) / 1e6, at_most=0.1)
+    report("the same, with compile_kernel and timed loaded (s)", (us[in_use] - us["numpy"]) / 1e6)
 
 
 def timing(device, cupy):

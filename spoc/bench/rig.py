@@ -32,7 +32,7 @@ Work = Callable[[], object]
 _EMPTY_KERNEL_MS = 0.00064
 _CALIBRATION_SAMPLES = 15
 _CALIBRATION_HOLD_MS = 50.0
-_ASLEEP_AFTER_SECS = 2.0
+ASLEEP_AFTER_SECS = 2.0
 
 
 class Raw(NamedTuple):
@@ -59,7 +59,7 @@ class Bench:
     @property
     def is_asleep(self) -> bool:
         """Whether the clocks may have dropped since the last sample."""
-        return time.monotonic() - self.last_busy > _ASLEEP_AFTER_SECS
+        return time.monotonic() - self.last_busy > ASLEEP_AFTER_SECS
 
 
 class Rig:

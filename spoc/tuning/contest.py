@@ -13,6 +13,7 @@ import attrs
 
 from spoc.bench.comparing import is_slower
 from spoc.bench.measurement import Measurement
+from spoc.bench.rig import ASLEEP_AFTER_SECS
 from spoc.errors import SpocError, SpocWarning, TuningError
 from spoc.tuning.config import TuningConfig
 from spoc.tuning.crews import Crew
@@ -58,7 +59,7 @@ class Contest:
         self.trials = {params_key(trial.params): trial for trial in earlier}
         self.new_trials = 0
         self._prepared: dict[str, Future[Any]] = {}
-        self._started = math.inf
+        self._started, self._last_timed = math.inf, -math.inf
         self._accepted: frozenset[object] = frozenset()
 
     @property
@@ -144,6 +145,7 @@ class Contest:
             warmups=config.warmup_iterations,
             samples=config.benchmark_iterations,
             accepted=self._accepted,
+            is_asleep=time.monotonic() - self._last_timed > ASLEEP_AFTER_SECS,
             timeout_secs=config.trial_timeout_secs or timeout,
             # Under an objective of the user's, a slow candidate can win.
             leader_ms=leader.time_ms if leader and self._problem._objective is None else None,
@@ -154,7 +156,7 @@ class Contest:
             timed = self._crew.trial(self._prepare(params).result(), self._rules())
         except Failure as failure:
             return Trial(params, failure.status, message=failure.message[:_LONGEST_MESSAGE])
-        self._accepted = timed.accepted
+        self._accepted, self._last_timed = timed.accepted, time.monotonic()
         return self._measured(Trial(params, TrialStatus.OK, runs=timed.runs), timed.measurement)
 
     def _measured(self, trial: Trial, measurement: Measurement) -> Trial:

@@ -37,6 +37,8 @@ class Rules:
     samples: int
     timeout_secs: float
     leader_ms: float | None = None
+    is_asleep: bool = False
+    """Whether the device has been idle. Only the parent knows, since several workers may use it."""
     accepted: frozenset[object] = frozenset()
     """The checksums of outputs that have passed, in any worker."""
 
@@ -62,7 +64,6 @@ class Runner:
         self._device, self._cache_dir, self._watch = device, cache_dir, watch
         self._expected: Expected | None = None
         self._accepted: frozenset[object] = frozenset()
-        self._has_raced = False
         self._runs = 0
 
     def compile(self, plan: Plan) -> Compiled:
@@ -79,6 +80,7 @@ class Runner:
         self._take_on(workload)
         with open_session(self._device, "event", _FLUSH_ELEMENT_BYTES) as session:
             session.sampler(session.rig.empty_kernel, own_streams_only=True).take()  # compiles the timer's kernels
+            session.rig.bench.offsets.clear()  # others were compiling, and the clocks were low
 
     def check(self, workload: Workload, plans: Sequence[Plan]) -> None:
         """Raises a `Failure` unless each plan is right. Nothing is timed."""
@@ -129,7 +131,7 @@ class Runner:
             self._watch(rules.timeout_secs + sum(map(_compile_allowance, candidates)))
             with open_session(self._device, "event", _FLUSH_ELEMENT_BYTES) as session:
                 samplers = [self._sampler(session, runnable, rules) for runnable in runnables]
-                budget = Deadline(budget_ms)
+                budget, session.was_asleep = Deadline(budget_ms), rules.is_asleep
                 warm_up(session, samplers, budget)
                 samples = interleave(samplers, 0.005, budget, fewest_rounds)
         except Exception as error:
@@ -203,8 +205,8 @@ class Runner:
         self._watch(rules.timeout_secs + _SIGN_OF_LIFE_SECS)
         with open_session(self._device, "event", _FLUSH_ELEMENT_BYTES) as session:
             sampler = self._sampler(session, runnable, rules)
-            if session.was_asleep or not self._has_raced:
-                session.was_asleep = self._has_raced = True
+            session.was_asleep = rules.is_asleep
+            if rules.is_asleep:
                 warm_up(session, [sampler], Deadline(_WAKING_BUDGET_MS))
             self._runs = 0
             samples = [sampler.take()]
