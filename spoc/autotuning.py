@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
+import numpy as np
+
 from spoc import checks
 from spoc.compiler.build import build_kernel
 from spoc.compiler.kernel import Kernel
@@ -15,17 +17,18 @@ from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.memory import Buffer
 from spoc.memory.borrowing import device_of
 from spoc.ops.operation import Choices
+from spoc.protocol import Dim3
 from spoc.tuning import Problem
-from spoc.tuning.engine import Engine, chosen_finalist
+from spoc.tuning.checker import Checker
+from spoc.tuning.engine import Engine, winning_params
 from spoc.tuning.keys import describe_run
 from spoc.tuning.records import Params
-from spoc.tuning.runner import Failure, Runner
-from spoc.tuning.space import Constraint
-from spoc.tuning.user_kernel import Size, UserKernel, is_array
+from spoc.tuning.space import Constraint, constraint_list
+from spoc.tuning.user_kernel import AnyReal, Size, UserKernel, is_array
 
 _MOST_REMEMBERED = 4096
 
-Launch = tuple[Kernel, Any, Any, int]
+_Launch = tuple[Kernel, Any, Any, int]
 
 
 def _next_power_of_two(size: int) -> int:
@@ -33,11 +36,10 @@ def _next_power_of_two(size: int) -> int:
 
 
 def _trait(value: Any) -> Hashable:
-    """What decides an argument's launch. A real number's value does not."""
+    """What decides an argument's launch."""
     if is_array(value):
         return str(value.dtype), tuple(value.shape), str(getattr(value, "device", "")), getattr(value, "_token", None)
-    kind: Any = type(value)
-    return int(value) if hasattr(value, "__index__") else kind
+    return "real" if isinstance(value, float | np.floating) else repr(value)
 
 
 class Autotuned:
@@ -47,15 +49,18 @@ class Autotuned:
         self, describe: Callable[[Sequence[Any]], Problem], bucket: Callable[[int], Any] | None, tuner: Any
     ) -> None:
         self._describe, self._bucket, self._tuner = describe, bucket, tuner
-        self._launches: dict[Hashable, Launch] = {}
+        self._launches: dict[Hashable, _Launch] = {}
         self._lock = threading.RLock()
+        self._checkers: dict[Engine, Checker] = {}
 
     def __call__(self, *args: Any, stream: Any = None) -> None:
         traits: list[Any] = []
+        seen: list[int] = []
         for arg in args:
             kind = type(arg)
             if kind is Buffer:
-                traits += arg._token, arg._shape
+                seen.append(id(arg))
+                traits += arg._token, arg._shape, seen.index(seen[-1])  # a buffer given twice is another case
             else:
                 traits.append(arg if kind is int else kind if kind is float else _trait(arg))
         key = tuple(traits)
@@ -77,12 +82,12 @@ class Autotuned:
             )
         return device._part(Choices).engine(self._tuner), self._describe(args)
 
-    def _first_call(self, key: Hashable, args: Sequence[Any], stream: Any) -> Launch:
+    def _first_call(self, key: Hashable, args: Sequence[Any], stream: Any) -> _Launch:
         with self._lock:
             if key not in self._launches:
                 engine, problem = self._problem(args)
-                device, target = engine.device, cast(UserKernel, problem._target)
-                launch = target.launch(self._choose(engine, problem, stream))
+                device, params = engine.device, self._choose(engine, problem, stream)
+                launch = cast(UserKernel, problem._target).launch(params, device)
                 ((text, name),) = Plan((launch,)).texts(device.info.language)
                 if len(self._launches) >= _MOST_REMEMBERED:
                     del self._launches[next(iter(self._launches))]
@@ -91,41 +96,34 @@ class Autotuned:
             return self._launches[key]
 
     def _choose(self, engine: Engine, problem: Problem, stream: Any) -> Params:
-        if self._bucket and engine._stored_params(problem) is None:
-            borrowed = _winner_of_bucket(engine, problem, self._bucket, stream)
-            if borrowed is not None:
+        if (stored := engine._stored_params(problem)) is None:
+            if 0 in cast(Dim3, cast(UserKernel, problem._target).launch(problem.default).grid):
+                return problem.default  # nothing is launched, so there is nothing to time
+            if self._bucket and (borrowed := self._winner_of_bucket(engine, problem, self._bucket, stream)) is not None:
                 return borrowed
         if not engine.config.enable_tuning:
-            return engine._stored_params(problem) or problem.default
+            return stored or problem.default
         return engine._tune(problem, stream=stream).best.params
 
+    def _winner_of_bucket(
+        self, engine: Engine, problem: Problem, bucket: Callable[[int], Any], stream: Any
+    ) -> Params | None:
+        """A winner for sizes near these, if it is also right for these. It may need `n % 256 == 0`, say."""
 
-def _winner_of_bucket(engine: Engine, problem: Problem, bucket: Callable[[int], Any], stream: Any) -> Params | None:
-    """A winner for sizes near these, if it is also right for these. It may need `n % 256 == 0`, say."""
+        def bucketed(arguments: str) -> str:
+            return re.sub(r"\b\d+\b", lambda size: str(bucket(int(size[0]))), arguments)
 
-    def bucketed(arguments: str) -> str:
-        return re.sub(r"\b\d+\b", lambda size: str(bucket(int(size[0]))), arguments)
-
-    wanted = describe_run(engine.device, problem)
-    for run in engine._store.runs(family_key=wanted.family_key, device_key=wanted.device_key):
-        if run.finalists and bucketed(run.arguments) == bucketed(wanted.arguments):
-            winner: Params = run.finalists[chosen_finalist(run, engine.config.min_improvement_threshold)]["params"]
-            if winner in problem.space:
+        wanted, target = describe_run(engine.device, problem), problem._target
+        for run in engine._store.runs(family_key=wanted.family_key, device_key=wanted.device_key):
+            is_near = run.finalists and bucketed(run.arguments) == bucketed(wanted.arguments)
+            if is_near and (winner := winning_params(run, engine.config.min_improvement_threshold)) in problem.space:
                 engine._refuse_during_capture(problem, stream)
-                if _passes(engine, problem, winner):
+                checker = self._checkers.setdefault(engine, engine._new_checker())
+                if checker.passes(
+                    problem, target.workload(), [winner] if target.is_verified else [problem.default, winner]
+                ):
                     return winner
-    return None
-
-
-def _passes(engine: Engine, problem: Problem, params: Params) -> bool:
-    """On guarded copies, in this process: starting a worker would cost what the bucket is meant to save."""
-    runner = Runner(engine.device, engine.config.cache_dir, watch=lambda _: None)
-    candidates = [params] if problem._target.is_verified else [problem.default, params]
-    try:
-        runner.check(problem._target.workload(), [problem._target.candidate(engine.device, c) for c in candidates])
-    except (Failure, ArgumentError):
-        return False
-    return True
+        return None
 
 
 def autotune(
@@ -170,11 +168,10 @@ def autotune(
         raise ArgumentTypeError(f'params must be a dict such as {{"BLOCK": [64, 128]}}, not {params!r}.')
     # Iterators would be spent by the first key.
     values = {key: list(v) if hasattr(v, "__next__") else v for key, v in params.items()}
-    rules = constraints if isinstance(constraints, str) or callable(constraints) else list(constraints)
+    rules = constraint_list(constraints)
 
     def describe(args: Sequence[Any]) -> Problem:
-        problem = Problem(source, name, args, values, rules, grid, block, **options)
-        cast(UserKernel, problem._target).ignores_real_values = True
-        return problem
+        args = [AnyReal(arg) if isinstance(arg, float | np.floating) else arg for arg in args]
+        return Problem(source, name, args, values, rules, grid, block, **options)
 
     return Autotuned(describe, _next_power_of_two if buckets is True else buckets or None, tuner)

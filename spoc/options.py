@@ -7,7 +7,7 @@ from pathlib import Path
 def default_cache_dir() -> Path:
     """`$SPOC_CACHE_DIR`, else the user's cache folder."""
     if folder := os.environ.get("SPOC_CACHE_DIR"):
-        return Path(folder).expanduser().absolute()
+        return Path(os.path.expanduser(folder)).absolute()
     import platformdirs
 
     return platformdirs.user_cache_path("spoc")

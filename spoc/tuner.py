@@ -96,7 +96,7 @@ class KernelTuner(Engine):
         class. `prior` holds (params, ms) from elsewhere, as a warm start. `progress=True` draws a bar.
         """
         with _reporter(progress, problem._target.name if isinstance(problem, Problem) else "") as report:
-            return self._tune(problem, retune, strategy, report, list(prior))
+            return self._tune(problem, retune, strategy, report, list(prior or ()), recheck=True)
 
     def tune_matmul(
         self,

@@ -83,3 +83,30 @@ def test_during_graph_capture_a_miss_is_an_error_and_a_hit_is_captured(cuda, tor
         adder(new_tuner(cuda))(y, x, 128)  # a hit in the store alone
     graph.replay()
     assert y.tolist() == [4] * 128
+
+
+def test_a_buckets_winner_that_crashes_at_a_new_size_does_not_take_the_caller_down(cpu, new_tuner):
+    source = """
+    __kernel void fill(__global volatile int* y, int n) {
+      for (long i = 0; i != n; i += STEP) for (int j = 0; j < STEP; ++j) y[i + j] = 1;
+    }"""
+    options = {"expected": lambda y, n: {0: y * 0 + 1}, "tuner": new_tuner(cpu, min_improvement_threshold=1e6)}
+    fill = spoc.autotune(source, "fill", {"STEP": [256, 1]}, 1, 1, buckets=True, **options)
+    for n, step in ((1024, 256), (1000, 1)):
+        fill(y := spoc.zeros(cpu, n, "int32"), n)
+        assert (y.tolist(), fill.params_for(y, n)) == ([1] * n, {"STEP": step})
+
+
+def test_whatever_a_size_can_read_is_in_the_key(one_device, new_tuner):
+    source = "__kernel void mark(__global int* y, int2 dims, float scale) { y[get_global_id(0)] = 1; }"
+    off, y = new_tuner(one_device, enable_tuning=False), spoc.zeros(one_device, 16, "int32")
+    mark = spoc.autotune(source, "mark", {}, lambda p: p["dims"][0] * p["dims"][1], 1, None, tuner=off)
+    mark(y, (2, 2), 1.0), mark(y, (3, 4), 1.0)
+    assert sum(y.tolist()) == 12
+    with pytest.raises(spoc.ArgumentError, match="scale"):
+        spoc.autotune(source, "mark", {}, "int(scale)", 1, tuner=off)(y, (2, 2), 4.0)
+
+
+def test_an_empty_input_launches_nothing(one_device, new_tuner):
+    adder(tuner := new_tuner(one_device))(*operands(one_device, 0), 0)
+    assert tuner.get_statistics().trials_run == 0

@@ -87,11 +87,12 @@ def test_an_error_in_fn_reaches_the_caller_and_releases_the_queue(device, delay)
 
 
 def test_no_device_work_says_so(device):
-    measured = measure(device, lambda: None, budget_ms=100, flops=1)
+    with spoc.use_stream(device.create_stream()):
+        measured = measure(device, lambda: None, budget_ms=100, flops=1)
+        with pytest.warns(spoc.SpocWarning, match="no device work"):
+            assert do_bench(lambda: None, 1, 30, device=device, return_mode="median") == 0
     assert (measured.median_ms, measured.flops_per_second) == (0, None)
     assert "no device work" in kinds(measured)
-    with pytest.warns(spoc.SpocWarning, match="no device work"):
-        assert do_bench(lambda: None, 1, 30, device=device, return_mode="median") == 0
 
 
 def test_work_on_a_second_stream_is_counted(device, delay):
@@ -114,6 +115,7 @@ def test_outside_commands_on_a_lent_queue_are_counted(cpu):
     delay, stream = Delay(cpu), cpu.create_stream()
     large = cl.Buffer(stream.handle.context, cl.mem_flags.READ_WRITE, 1 << 27)
     with spoc.use_stream(stream):
+        assert measure(cpu, lambda: delay(0), budget_ms=50).median_ms > 0
         fill = lambda: cl.enqueue_fill_buffer(stream.handle, large, np.zeros(32, np.int32), 0, 1 << 27)  # noqa: E731
         assert measure(cpu, lambda: (delay(0), fill()), budget_ms=50).median_ms > 0.3
 

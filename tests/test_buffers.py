@@ -102,6 +102,7 @@ def test_device_repr_says_what_may_cross():
 @given(values=st.lists(st.integers(0, 2**128 - 1), max_size=4))
 def test_128_bit_integers_survive_a_round_trip(one_device, values):
     assert spoc.to_device(one_device, values, "uint128").tolist() == values
+    assert spoc.to_device(one_device, np.array([1.5, 0]), "int128").tolist() == [1, 0]
     signed = [value - 2**127 for value in values]
     assert spoc.to_device(one_device, signed, spoc.int128).tolist() == signed
 

@@ -53,7 +53,17 @@ def test_anything_that_can_change_the_answer_changes_the_key(one_device, tmp_pat
     header.write_text("// two")
     keys.append(key(with_header))
     assert len(set(keys)) == len(keys)
-    assert key(problem()) == key(problem())  # whose data and lambdas are new each time
+    assert key(problem()) == key(problem())  # whose arrays and lambdas are new each time
+
+
+def test_other_values_of_the_same_shape_run_no_trial(one_device, new_tuner):
+    def with_values(y):
+        return spoc.Problem(
+            SOURCE, "add", [y, y + 1, 64], {"FAULT": [0], "WORK": [1]}, grid=1, block=64, expected={0: 2 * y + 1}
+        )
+
+    tuner = new_tuner(one_device)
+    assert [tuner.tune(with_values(np.full(64, value, np.float32))).from_cache for value in (1, 2)] == [False, True]
 
 
 def test_the_first_formats_still_open_whole(tmp_path):

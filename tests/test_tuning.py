@@ -91,6 +91,7 @@ def test_a_wrong_or_overrunning_candidate_never_wins(device, new_tuner):
     assert "past its end, at element 1024 of 1024" in result.trials[4].message
 
 
+@pytest.mark.filterwarnings("ignore:.*disagree with the first")
 @pytest.mark.parametrize("expected", [lambda out, x: 2 * x, None], ids=["a reference", "none"])
 def test_outputs_are_poisoned_so_that_half_an_output_fails(one_device, new_tuner, expected):
     source = """
@@ -107,7 +108,8 @@ def test_outputs_are_poisoned_so_that_half_an_output_fails(one_device, new_tuner
 
 def test_an_unchecked_winner_is_not_trusted_once_there_is_a_reference(one_device, new_tuner):
     tuner = new_tuner(one_device)
-    unchecked = tuner.tune(problem([HALF, GOOD], expected=None))
+    with pytest.warns(spoc.SpocWarning, match="disagree with the first"):
+        unchecked = tuner.tune(problem([HALF, GOOD], expected=None))
     assert (unchecked.verified, statuses(unchecked)) == (False, {HALF: "ok", GOOD: "wrong_result"})
     checked = tuner.tune(problem([HALF, GOOD]))
     assert (checked.from_cache, checked.best.params["FAULT"], checked.default.status) == (False, GOOD, "wrong_result")
@@ -135,6 +137,8 @@ def test_when_all_fail_the_error_gives_the_reasons_and_nothing_sticks(one_device
         ({"expected": np.zeros(1024)}, "must be a dict"),
         ({"outputs": [7]}, "names argument 7"),
         ({"grid": None}, "Missing: grid"),
+        ({"outputs": 0}, "list of positions"),
+        ({"constraints": 5}, "text or a function"),
         ({"rtol": -1}, "rtol"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -213,6 +217,7 @@ def test_another_sizes_results_give_a_warm_start(one_device, new_tuner):
 def test_any_callable_is_tuned(device, new_tuner):
     x = spoc.to_device(device, np.ones(64, np.float32))
     y = spoc.zeros(device, 64)
+    flat = y.reshape(-1)
 
     def build(params):
         kernel = spoc.compile_kernel(x.device, SOURCE, "add", params)
@@ -220,14 +225,14 @@ def test_any_callable_is_tuned(device, new_tuner):
         def run():
             if params["FAULT"] != ALSO_GOOD:  # which leaves what the candidate before it wrote
                 y.copy_from(x)
-                kernel(y, x, 64, grid=1, block=64)
+                kernel(flat, x, 64, grid=1, block=64)
             return y
 
         return run
 
     space = {"FAULT": [GOOD, ALSO_GOOD, HALF, SYNTAX], "WORK": [2000, 1]}
     custom = spoc.Problem(
-        build=build, params=space, constraints="FAULT == 0 or WORK == 1", key=("add", 64), expected=np.full(64, 2)
+        build=build, params=space, constraints="FAULT == 0 or WORK == 1", key=("add", 64), expected={0: np.full(64, 2)}
     )
     result = new_tuner(device).tune(custom)
     assert result.best.params == {"FAULT": GOOD, "WORK": 1}
@@ -346,3 +351,50 @@ def test_a_checksum_sees_any_change(device, start):
     sums = [checksum.on_device(spoc.to_device(device, variant, "uint8")[start:]) for variant in [values, *variants]]
     assert sums[0] == sums[1]
     assert len(set(sums)) == len(variants)
+
+
+def setting(expected, **options):
+    source = "__kernel void f(__global int* y, __global uchar* flag) { y[0] = VALUE; if (FLAGS) flag[0] = 1; }"
+    args, params = [np.zeros(1, np.int32), np.zeros(1, bool)], options.pop("params", {"VALUE": [1, 2], "FLAGS": [1]})
+    return spoc.Problem(source, "f", args, params, grid=1, block=1, expected=expected, **options)
+
+
+def test_a_corrected_reference_overturns_a_stored_winner_and_a_mistaken_one_loses_nothing(one_device, new_tuner):
+    tuner = new_tuner(one_device)
+    assert [tuner.tune(setting({0: [value]})).best.params["VALUE"] for value in (1, 2)] == [1, 2]
+    with pytest.raises(spoc.TuningError, match="wrong_result"):
+        tuner.tune(setting({0: [3]}))
+    assert tuner.tune(setting({0: [2]})).from_cache
+
+
+@pytest.mark.parametrize("expected", [{0: [1]}, {0: [1], 1: [True]}], ids=["no reference for it", "a bool"])
+def test_every_declared_output_must_be_written(one_device, new_tuner, expected):
+    result = new_tuner(one_device).tune(setting(expected, outputs=[0, 1], params={"VALUE": [1], "FLAGS": [0, 1]}))
+    assert statuses(result, "FLAGS") == {0: "wrong_result", 1: "ok"}
+
+
+def test_a_result_keeps_the_source_and_a_problem_the_values_that_it_was_given(one_device, new_tuner, tmp_path):
+    (path := tmp_path / "f.cl").write_text("__kernel void f(__global int* y) { y[0] += 1; }")
+    y = np.zeros(1, np.int32)
+    fixed = spoc.Problem(path, "f", [y], grid=1, block=1, expected={0: y + 1})
+    y[0] = 5
+    result = new_tuner(one_device).tune(fixed)
+    path.write_text("__kernel void f(__global int* y) { y[0] = 1; }")
+    new_tuner(one_device).tune(fixed)
+    result.kernel(on_device := spoc.to_device(one_device, y))
+    assert on_device.tolist() == [6]
+
+
+def test_retuning_tries_a_lost_candidate_again(cpu, new_tuner):
+    new_tuner(cpu).tune(problem([GOOD, WILD]))
+    (tuner := new_tuner(cpu)).tune(problem([GOOD, WILD]), retune=True)
+    assert tuner.get_statistics().trials_run == 1
+
+
+def test_a_candidate_that_tunes_gets_an_error_and_not_a_deadlock(one_device, new_tuner):
+    def build(params):
+        inner = spoc.autotune("__kernel void inner(__global int* x) {}", "inner", {"A": [1]}, 1, 1)
+        return lambda: inner(spoc.zeros(spoc.get_device(), 1, "int32"))
+
+    with pytest.raises(spoc.TuningError, match="cannot itself start tuning"):
+        new_tuner(one_device).tune(spoc.Problem(build=build, key=1))

@@ -35,7 +35,7 @@ ALSO_GOOD = 9
 
 def problem(faults=(GOOD,), work=(1,), n=1024, **options):
     """`y += x`. WORK makes a candidate slower, and FAULT breaks it."""
-    y = np.random.default_rng().random(n, np.float32)
+    y = np.random.default_rng(n).random(n, np.float32)
     x = np.full(n, 0.5, np.float32)
     options = {"source": SOURCE, "expected": {0: y + x}, "grid": f"cdiv({n}, 64)", **options}
     options.setdefault("block", lambda p: 1 << 20 if p["FAULT"] == HUGE_BLOCK else 64)

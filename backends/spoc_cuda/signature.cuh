@@ -39,6 +39,7 @@ template <class T> struct layout<T, decltype(void(sizeof(T)))> {
 
 template <class T> struct plain { static constexpr code value = scalar<T>::value | layout<T>::value; };
 template <class T> struct plain<volatile T> : plain<T> {};
+template <class T, size_t N> struct plain<T[N]> : plain<T> {};
 template <class T> struct parameter : plain<T> {};
 template <class T> struct parameter<T*> { static constexpr code value = plain<T>::value | 1 << 8; };
 template <class T> struct parameter<const T*> { static constexpr code value = plain<T>::value | 3 << 8; };

@@ -78,15 +78,16 @@ class Function:
 
     @functools.cached_property
     def _wrapper(self) -> Any:
-        parameters = self._binary.parameters
-        declared = [f"{p.declared} spoc_{i}" for i, p in enumerate(parameters)]
-        declared += [f"ulong spoc_offset_{i}" for i in self._slots]
-        passed = [
-            f"({p.declared})(({p.declared.split()[0]} char*)spoc_{i} + spoc_offset_{i})"
-            if p.passing is Passing.POINTER
-            else f"spoc_{i}"
-            for i, p in enumerate(parameters)
-        ]
+        declared, passed = [], []
+        for slot, parameter in enumerate(self._binary.parameters):
+            space = parameter.declared.split()[0]
+            kind = parameter.declared if parameter.passing is Passing.VALUE else f"{space} char*"
+            offset = f" + spoc_offset_{slot}" if parameter.passing is Passing.POINTER else ""
+            declared.append(f"{kind} spoc_{slot}")
+            passed.append(
+                f"spoc_{slot}" if parameter.passing is Passing.VALUE else f"({space} void*)(spoc_{slot}{offset})"
+            )
+        declared += [f"ulong spoc_offset_{slot}" for slot in self._slots]
         wrapper = f"__kernel void spoc_view({', '.join(declared)}) {{ {self._binary.symbol}({', '.join(passed)}); }}"
         return build_source(self._driver, f"{self._source}\n{wrapper}\n")
 

@@ -35,6 +35,8 @@ class _Type(NamedTuple):
 def _built_in(name: str) -> _Type | None:
     if name in ("void", "bool"):
         return _Type(None, 0, 1) if name == "void" else _Type("bool", 1, 1)
+    if "[" in name:  # a pointer to rows counts as one to their elements
+        return _built_in(re.sub(r"\[.*|\b(__\w+|const)\b", "", name).strip())
     match = _BUILT_IN.fullmatch(name.replace("unsigned ", "u"))
     if match is None:
         return None

@@ -30,6 +30,8 @@ Work = Callable[[], object]
 
 # What CUPTI counts for an empty kernel (docs/benchmarks.md). The rest of its reading is the timer's.
 _EMPTY_KERNEL_MS = 0.00064
+# On a GPU and on a CPU: a pair that reads more than this over spoc's own commands has seen others.
+_PAIR_SLACK_MS = (0.025, 0.1)
 _CALIBRATION_SAMPLES = 15
 _CALIBRATION_HOLD_MS = 50.0
 ASLEEP_AFTER_SECS = 2.0
@@ -69,6 +71,7 @@ class Rig:
         self.stream = stream
         self.bench = stream.device._part(Bench)
         self._flush = prepare_flush(stream, flush_element_bytes) if flush_element_bytes else None
+        self._pair_slack_ms = _PAIR_SLACK_MS[stream.device.info.kind is DeviceKind.CPU]
         self.empty_kernel: Work = empty_launch(stream.device)
         join(stream)  # so that any other stream that the work uses is noticed
 
@@ -97,6 +100,8 @@ class Rig:
             if was_collecting:
                 gc.enable()
         reading = stopwatch.read()
+        if reading.around_ms is not None and reading.around_ms > 1.1 * reading.ms + self._pair_slack_ms:
+            reading = Reading(reading.around_ms, EVENT_PAIR_READING)
         self.bench.last_busy = time.monotonic()
         return Raw(reading, host_ms, hold is not None and hold.gave_up())
 

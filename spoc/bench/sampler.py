@@ -53,7 +53,7 @@ class Sampler:
             ms = self.rig.corrected_ms(raw.reading, self._stopwatch)
             if not math.isnan(ms):
                 if raw.reading is not NO_WORK or not self.method:
-                    self.method = f"{'held ' if was_held else ''}{raw.reading.instrument}"
+                    self.method = "held " * (was_held and raw.reading is not NO_WORK) + raw.reading.instrument
                 return Sample(ms, raw.host_ms)
             self.dropped += 1
         raise DeviceError(

@@ -15,13 +15,15 @@ class Reading(NamedTuple):
     ms: float
     """As the driver gave it: it may be impossible, and it includes the instrument's offset."""
     instrument: str
+    around_ms: float | None = None
+    """An event pair's reading too, where outside code may have queued commands that spoc did not see."""
 
 
 EVENT_PAIR_READING = "event pair"
 ALL_STREAMS_READING = "event pair over all streams"
 COMMANDS_READING = "command events"
 ACTIVITY_READING = "cupti"
-NO_WORK = Reading(0.0, "no work")
+NO_WORK = Reading(0.0, "nothing to time")
 
 
 class Stopwatch(Protocol):
@@ -106,9 +108,10 @@ class CommandStopwatch(PairStopwatch):
 
     def read(self) -> Reading:
         around = super().read()
-        if not self._commands or not self._saw_everything:
-            return around
-        return Reading(_span_ms([command.interval_ns() for command in self._commands]), COMMANDS_READING)
+        if not self._commands:
+            return NO_WORK if self._saw_everything else around
+        span_ms = _span_ms([command.interval_ns() for command in self._commands])
+        return Reading(span_ms, COMMANDS_READING, None if self._saw_everything else around.ms)
 
 
 class ActivityStopwatch(AllStreamsStopwatch):

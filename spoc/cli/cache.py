@@ -11,7 +11,7 @@ from spoc.cli.common import CacheOption, DeviceOption, JsonOption, new_app, prin
 from spoc.device import get_device
 from spoc.errors import ArgumentError, SpocError
 from spoc.tuning import TuningConfig, exports
-from spoc.tuning.engine import chosen_finalist, runs_of
+from spoc.tuning.engine import runs_of, winning_params
 from spoc.tuning.records import format_params
 from spoc.tuning.store import Run, Store, open_store
 
@@ -45,7 +45,7 @@ def list_results(device: DeviceOption = None, cache_dir: CacheOption = None, jso
     threshold = TuningConfig().min_improvement_threshold
     for run in runs:
         trials = store.trials(run)
-        winner = run.finalists[chosen_finalist(run, threshold)]["params"] if run.finalists else {}
+        winner = winning_params(run, threshold) if run.finalists else {}
         time_ms = next((trial.time_ms for trial in trials if run.finalists and trial.params == winner), None)
         described = {name: getattr(run, name) for name in _LISTED}
         entries.append(

@@ -34,7 +34,11 @@ def converter_for(label: str, parameter: Parameter) -> Converter:
         return functools.partial(_struct_bytes, label, parameter.size)
     convert = _scalar(label, parameter.scalar)
     lanes = parameter.size // len(convert(0))
-    return convert if lanes == 1 else _vector(label, convert, lanes, parameter.size)
+    if lanes == 1:
+        return convert
+    # Three lanes are padded to four, and only OpenCL's drivers say which a type has.
+    counts = (3, 4) if lanes == 4 and not parameter.declared.endswith("4") else (lanes,)
+    return _vector(label, convert, counts, parameter.size)
 
 
 def check_pointer(device: Device, label: str, parameter: Parameter, value: Any) -> None:
@@ -117,18 +121,14 @@ def _number(label: str, scalar: str, is_whole: bool, value: Any) -> int | float:
     raise ArgumentTypeError(f"{label} is {scalar}, and got {type(value).__name__}. {remedy}")
 
 
-def _vector(label: str, convert_lane: Converter, lanes: int, size: int) -> Converter:
+def _vector(label: str, convert_lane: Converter, counts: tuple[int, ...], size: int) -> Converter:
     def convert(value: Any) -> bytes:
         if _is_record(value):
             return _struct_bytes(label, size, value)
         if isinstance(value, complex | np.complexfloating):
             value = (value.real, value.imag)
-        # OpenCL pads three lanes to four.
-        if not isinstance(value, tuple | list | np.ndarray) or np.size(value) not in (
-            lanes,
-            3 if lanes == 4 else lanes,
-        ):
-            raise ArgumentTypeError(f"{label} is a vector, and got {value!r}. Pass a tuple of {lanes} numbers.")
+        if not isinstance(value, tuple | list | np.ndarray) or np.size(value) not in counts:
+            raise ArgumentTypeError(f"{label} is a vector, and got {value!r}. Pass a tuple of {counts[-1]} numbers.")
         return b"".join(map(convert_lane, value)).ljust(size, b"\0")
 
     return convert

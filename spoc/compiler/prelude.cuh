@@ -93,10 +93,18 @@ SPOC_FN float native_recip(float x) { return __fdividef(1.0f, x); }
 SPOC_FN float native_divide(float x, float y) { return __fdividef(x, y); }
 SPOC_FN int mad24(int a, int b, int c) { return a * b + c; }
 SPOC_FN uint mad24(uint a, uint b, uint c) { return a * b + c; }
-SPOC_FN int mul_hi(int a, int b) { return __mulhi(a, b); }
-SPOC_FN uint mul_hi(uint a, uint b) { return __umulhi(a, b); }
-SPOC_FN ulong mul_hi(ulong a, ulong b) { return __umul64hi(a, b); }
-SPOC_FN uint rotate(uint x, uint bits) { return __funnelshift_l(x, x, bits); }
+template <class T> SPOC_FN T mul_hi(T a, T b) {
+  constexpr bool is_signed = T(-1) < T(0);
+  if constexpr (sizeof(T) == 8) return is_signed ? __mul64hi(a, b) : __umul64hi(a, b);
+  else if constexpr (sizeof(T) == 4) return is_signed ? __mulhi(a, b) : __umulhi(a, b);
+  else return (long long)a * b >> 8 * sizeof(T);
+}
+template <class T> SPOC_FN T rotate(T x, T by) {
+  constexpr uint width = 8 * sizeof(T);
+  if constexpr (width == 32) return __funnelshift_l(x, x, by);
+  const ulong bits = ulong(x) << (64 - width) >> (64 - width);
+  return bits << (by & (width - 1)) | bits >> (-by & (width - 1));
+}
 #define mul24(spoc_a, spoc_b) ((spoc_a) * (spoc_b))
 
 template <class T> SPOC_FN T popcount(T x) { return __popcll(ulong(x) << (64 - 8 * sizeof(T))); }
@@ -203,6 +211,15 @@ template <class T, int N> SPOC_FN T length(SPOC_V a) { return sqrt(dot(a, a)); }
 // A vector's select looks at each lane's top bit, which the scalar one above would get wrong.
 template <class T, class C, int N> SPOC_V select(SPOC_V, SPOC_V, spoc_vector<C, N>) = delete;
 
+// OpenCL's char is signed, and C++'s is a type of its own.
+template <int N> SPOC_FN spoc_vector<signed char, N> spoc_load(size_t offset, const char* p) {
+  spoc_vector<signed char, N> r;
+  SPOC_EACH r.spoc_at[i] = p[offset * N + i];
+  return r;
+}
+template <int N> SPOC_FN void spoc_store(spoc_vector<signed char, N> v, size_t offset, char* p) {
+  SPOC_EACH p[offset * N + i] = v.spoc_at[i];
+}
 template <int N, class T> SPOC_FN SPOC_V spoc_load(size_t offset, const T* p) {
   SPOC_V r;
   SPOC_EACH r.spoc_at[i] = p[offset * N + i];
@@ -230,3 +247,6 @@ template <class To, class From> SPOC_FN To spoc_as(From x) {
   memcpy(&r, &x, sizeof r);
   return r;
 }
+
+// "Expression has no effect": what is left of a vector literal that macros hid from the translation.
+#pragma nv_diag_error 174

@@ -42,7 +42,7 @@ def read_source(source: SourceLike | Source, backend: str, include_dirs: Sequenc
         source = by_name[backend]
     if isinstance(include_dirs, str | os.PathLike):
         include_dirs = [include_dirs]
-    folders = [Path(folder) for folder in include_dirs]
+    folders = [Path(folder) for folder in include_dirs or ()]
     if isinstance(source, os.PathLike):
         path = Path(source)
         text = _expand(_read(path), path.name, path.parent, folders, (path.resolve(),))

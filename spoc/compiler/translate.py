@@ -17,7 +17,7 @@ _KEYWORD = re.compile(r"(?<![\w.])(?:__)?(kernel|global|private|local|constant|r
 _POINTER_FOLLOWS = re.compile(r"(?:\s+\w+(?:\([\w\s,]*\))?)+\s*(?:\(\s*)?\*")
 _LOCAL = re.compile(r"\b(?:__)?local\b")
 _LONG = re.compile(r"\blong\b(?:\s+long\b)?")
-_CAST_THEN_BRACKET = re.compile(r"(\w*)(\s*)(\()\s*(\w+(?:\([\w\s,]*\))?)\s*(\))\s*\(")
+_CAST_THEN_BRACKET = re.compile(r"(\w*)(\s*)(\(\s*(?:const\s+)?)(\w+(?:\([\w\s,]*\))?)\s*(\))[\s\\]*\(")
 _WIDTHS = ("2", "3", "4", "8", "16")
 _SCALARS = {name: name for name in ("uchar", "short", "ushort", "int", "uint", "ulong", "float", "double")}
 _SCALARS |= {"char": "signed char", "long": "long long"}
@@ -66,12 +66,14 @@ def _local_parameters(masked: str) -> Iterator[_Edit]:
             raise too_many_local_parameters(kernel.name)
         for start, stop in local:
             declaration = " ".join(_LOCAL.sub("", masked[start:stop]).split())
+            name = parameter_name(declaration)
+            declaration = re.sub(rf"\b{name}\s*\[[^]]*]", f"(*{name})", declaration)
             if start != kernel.parameters[0][0]:
                 start -= 1  # with the comma before it
             elif len(kernel.parameters) > 1:
                 stop += 1
             yield start, stop, blank(masked[start:stop])
-            pointer = f" {declaration} = (decltype({parameter_name(declaration)})) spoc_dynamic_shared;"
+            pointer = f" {declaration} = (decltype({name})) spoc_dynamic_shared;"
             yield kernel.body_start, kernel.body_start, pointer
 
 
@@ -93,15 +95,29 @@ def _vector_literals(masked: str) -> Iterator[_Edit]:
             continue
         position = match.end() - 1
         if _VECTOR_TYPE.fullmatch(type_name) or len(split_list(masked, position)) > 1:
-            yield *match.span(3), " "
+            yield *match.span(3), blank(match[3])
             yield *match.span(5), " "
+
+
+def _declares_shared(masked: str, keyword: re.Match[str]) -> bool:
+    """Qualifying a pointee or a parameter, `__local` means nothing on CUDA, where it would share the pointer."""
+    before = masked[max(masked.rfind(mark, 0, keyword.start()) for mark in ";{}#") + 1 : keyword.start()]
+    if before.count("(") > before.count(")"):
+        return False
+    is_pointer = _POINTER_FOLLOWS.match(masked, keyword.end()) is not None
+    rest = re.split(r"[;#]|\n\s*\n", masked[keyword.end() : keyword.end() + 1000], maxsplit=1)[0]
+    for start, stop in split_list(f"({rest})", 0)[1:]:
+        if f"({rest})"[start:stop].lstrip(" \t\n(").startswith("*") != is_pointer:
+            raise CompileError(
+                f"On CUDA, declare __local pointers and variables apart, not as: {' '.join(rest.split())}"
+            )
+    return not is_pointer
 
 
 def _keywords(masked: str) -> Iterator[_Edit]:
     for match in _KEYWORD.finditer(masked):
         if match[1] == "local":
-            # Qualifying a pointee, it means nothing on CUDA, where __shared__ would share the pointer.
-            replacement = "" if _POINTER_FOLLOWS.match(masked, match.end()) else "__shared__"
+            replacement = "__shared__" if _declares_shared(masked, match) else ""
         elif match[1] == "constant":
             before, after = (
                 masked[max(match.start() - 32, 0) : match.start()],

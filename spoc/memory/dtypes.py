@@ -1,7 +1,6 @@
 """Which element types may cross to a device, and how Python's values become them."""
 
 import functools
-import numbers
 import typing
 from typing import Any
 
@@ -100,7 +99,7 @@ def _as_records(value: Any, dtype: np.dtype[Any]) -> Any:
     """Tuples, as NumPy takes records, in place of attrs instances and wide integers."""
     if isinstance(value, list):
         return [_as_records(item, dtype) for item in value]
-    if isinstance(value, numbers.Integral) and dtype in _WIDE.values():
+    if not isinstance(value, tuple | np.void | np.ndarray) and dtype in _WIDE.values():
         return int(value) & (2**64 - 1), int(value) >> 64
     if attrs.has(type(value)) and dtype.names:
         return tuple(_as_records(getattr(value, name), dtype[name].base) for name in dtype.names)
@@ -119,8 +118,8 @@ def host_array(values: Any, dtype: Any = None) -> NDArray[Any]:
         raise ArgumentTypeError("A device buffer has no mask. Pass array.filled(value) instead.")
     try:
         if target is not None and target.names:
-            is_integers = isinstance(values, np.ndarray) and values.dtype.kind in "iuO"
-            values = _as_records(values.tolist() if is_integers else values, target)
+            is_plain = isinstance(values, np.ndarray) and values.dtype.names is None
+            values = _as_records(values.tolist() if is_plain else values, target)
         array = np.asarray(values, target)
     except (TypeError, ValueError, OverflowError, AttributeError, RuntimeError) as error:
         raise ArgumentTypeError(f"Cannot make an array of these values: {error}") from None

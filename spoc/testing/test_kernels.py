@@ -72,7 +72,7 @@ def test_the_grid_counts_blocks_on_three_axes(device):
 
 def test_a_local_parameter_is_sized_by_shared_bytes(device):
     source = """
-    __kernel void reverse(__global int* x, __local int* scratch, int stride) {
+    __kernel void reverse(__global int* x, __local int scratch[], int stride) {
       __local int addend[1];
       int i = get_local_id(0);
       if (i == 0) addend[0] = 100;
@@ -217,6 +217,14 @@ def test_wrong_arguments_name_the_parameter(device, saxpy):
         with pytest.raises(spoc.SpocError, match=message) as raised:
             saxpy(*args, grid=1, block=4)
         assert isinstance(raised.value, kind)
+
+
+def test_a_pointer_to_rows_is_checked_by_its_elements(device):
+    kernel = spoc.compile_kernel(device, "__kernel void f(__global float y[][2]) { y[1][0] = 1; }", "f")
+    with pytest.raises(spoc.ArgumentTypeError, match="'y' points to float32"):
+        kernel(spoc.zeros(device, 4, "float64"), grid=1, block=1)
+    kernel((y := spoc.zeros(device, 5))[1:], grid=1, block=1)
+    assert y.tolist() == [0, 0, 0, 1, 0]
 
 
 def test_a_misaligned_view_is_refused_for_a_vector_pointer(device):

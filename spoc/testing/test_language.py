@@ -10,17 +10,20 @@ import spoc
 SETUP = """
 #pragma OPENCL EXTENSION cl_khr_global_int32_base_atomics : enable
 #define VECTOR float4
+#define RAMP (float4) \\
+  (1.0f, 2.0f, 3.0f, 4.0f)
 #define JOIN(a, b) a##b
 __constant float table[2] = {10.0f, 20.0f};
 typedef struct { float a, b; } pair;
 inline float second(__constant float* p) { return p[1]; }
 static inline float first(local const float* p) { return p[0]; }
 float4 twice(float4 v) { return (float4)(v.x * 2, v.y * 2, v.z * 2, v.w * 2); }
+float corner(__local float rows[][2]) { return rows[0][0]; }
 float from_private(__private pair* p) { return p->a + p->b; }
 """
 LOCALS = """
-  __local float shared[2];
-  shared[0] = in[5];
+  __local float shared[2], square[2][2];
+  shared[0] = square[0][0] = in[5];
   barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
   __local float* cursor;
   cursor = shared;
@@ -42,6 +45,10 @@ EXPRESSIONS = {
     "((VECTOR)(one, two, 3, 4)).x": 1,
     "((JOIN(float, 4))(one, two, 3, 4)).z": 3,
     "((float4)(two)).w": 2,
+    "(RAMP).x + ((const float4)(one, two, 3, 4)).y + corner(square)": 8,
+    "vload4(1, (__global const char*)in).z": -128,
+    "rotate((ulong)big, (ulong)25) + rotate((uchar)bits, (uchar)6) + rotate((int)bits, -1)": 2 + 129 + 3,
+    "mul_hi(-big, big) + mul_hi((ushort)(bits << 13), (ushort)4) + mul_hi((char)-bits, (char)64)": -65536 + 3 - 2,
     "((float3)(one, two, 3)).z + sizeof(float3)": 19,
     "twice(v).z": 6,
     "w.x + 10 * w.y + 100 * w.z": 21,

@@ -41,6 +41,8 @@ def find_difference(actual: NDArray[Any], expected: NDArray[Any], tolerance: Tol
         found = ((name, find_difference(actual[name], expected[name], tolerance)) for name in actual.dtype.names)
         return next((f"field {name}: {difference}" for name, difference in found if difference), None)
     shape, actual, expected = actual.shape, actual.reshape(-1), expected.reshape(-1)
+    if actual.dtype == bool:  # or the poison would count as True
+        actual = actual.view(np.uint8)
     if is_floating(actual.dtype):
         rtol = _TOLERANCES.get(actual.dtype.name, _DOUBLE_TOLERANCE) if tolerance.rtol is None else tolerance.rtol
         atol = rtol * _typical_size(expected) if tolerance.atol is None else tolerance.atol

@@ -14,7 +14,7 @@ def _folder(value: str | os.PathLike[str] | None) -> Path:
         return options.default_cache_dir()
     if not isinstance(value, str | os.PathLike):
         raise ArgumentTypeError(f"cache_dir must be a path, not {value!r}.")
-    return Path(value).expanduser().absolute()
+    return Path(os.path.expanduser(value)).absolute()
 
 
 @frozen

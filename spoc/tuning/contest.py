@@ -29,7 +29,7 @@ _LEAST_LEAD = 0.02
 _FINAL_SHARE_OF_BUDGET = 0.1
 _FINAL_SECS = (0.25, 1.0)
 _FINAL_ROUNDS = 11
-_FIRST_TIMEOUT_SECS, _LEAST_TIMEOUT_SECS, _TIMEOUT_FACTOR = 60.0, 2.0, 50
+FIRST_TIMEOUT_SECS, _LEAST_TIMEOUT_SECS, _TIMEOUT_FACTOR = 60.0, 2.0, 50
 _LONGEST_MESSAGE = 4000
 # Past the budget, the search goes on for this many trials if none has worked yet.
 _DESPERATE_TRIALS = 20
@@ -82,7 +82,7 @@ class Contest:
 
         def top_up() -> None:
             # Trials end in the order proposed, so that a seed repeats a search however compiling goes.
-            while len(waiting) < crew.size and self.new_trials + len(waiting) < most_trials:
+            while len(waiting) < crew.lookahead and self.new_trials + len(waiting) < most_trials:
                 if (params := proposals.next()) is None:
                     return
                 waiting.append(params)
@@ -138,7 +138,7 @@ class Contest:
 
     def _rules(self) -> Rules:
         config, leader = self._config, self._leader
-        timeout = _FIRST_TIMEOUT_SECS
+        timeout = FIRST_TIMEOUT_SECS
         if leader and leader.time_ms:
             timeout = max(_TIMEOUT_FACTOR * leader.time_ms / 1000, _LEAST_TIMEOUT_SECS)
         return Rules(
@@ -182,7 +182,7 @@ class Contest:
         leader = self._leader
         if leader is None:
             raise TuningError(explain_failures(self._problem._target.name, list(self.trials.values())))
-        self._warn_if_outvoted()
+        self._warn_of_disagreement()
         ranked = sorted((trial for trial in self.trials.values() if trial.score is not None), key=_score)
         margin = (CONTENDER_WITHIN - 1) * abs(_score(leader))
         close = [trial for trial in ranked[:_FINALISTS] if _score(trial) - _score(leader) < margin or trial is leader]
@@ -240,12 +240,12 @@ class Contest:
             for trial in finalists
         ]
 
-    def _warn_if_outvoted(self) -> None:
-        counts = Counter(trial.status for trial in self.trials.values())
-        if not self._problem._target.is_verified and counts[TrialStatus.WRONG_RESULT] > max(counts[TrialStatus.OK], 2):
+    def _warn_of_disagreement(self) -> None:
+        wrong = [trial for trial in self.trials.values() if trial.status is TrialStatus.WRONG_RESULT]
+        if wrong and not self._problem._target.is_verified:
             warnings.warn(
-                f"Most candidates of {self._problem._target.name} disagree with the first that ran, which may "
-                "itself be wrong. Pass expected= to find out.",
+                f"{len(wrong)} candidates of {self._problem._target.name}, such as {format_params(wrong[0].params)}, "
+                "disagree with the first that ran, which may be the one that is wrong. Pass expected= to find out.",
                 SpocWarning,
                 stacklevel=2,
             )

@@ -81,7 +81,7 @@ class Crew:
         self.hiring, self.is_closed = threading.Lock(), False
         is_cpu = device.info.kind is DeviceKind.CPU
         self.size = int(max(min(_cores() - (not is_cpu), _MOST_COMPILERS, candidates), 1))
-        self.compiles_while_timing = not is_cpu
+        self.lookahead, self.compiles_while_timing = self.size, not is_cpu
         self._make_workload, self._workload_lock = make_workload, threading.Lock()
         self._workload: Workload | None = None
         self._threads = concurrent.futures.ThreadPoolExecutor(self.size, "spoc tuning")
@@ -154,6 +154,7 @@ class CallableCrew(Crew):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.compiles_while_timing = False  # building runs the candidate once
+        self.lookahead = 2 * self.size  # so that fewer workers idle while the slowest builds
         self._builders: dict[str, _Post] = {}
         self._runner = self._posts[0]
 

@@ -1,54 +1,33 @@
 """Tuning on one device: answers from the store where it can, and otherwise holds a contest."""
 
 import contextlib
-import getpass
+import functools
 import math
-import re
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import attrs
-import filelock
 
 from spoc.device import Device, stream_for
 from spoc.errors import ArgumentTypeError, UnsupportedError
+from spoc.tuning.checker import Checker
 from spoc.tuning.config import TuningConfig
-from spoc.tuning.contest import Contest
+from spoc.tuning.contest import FIRST_TIMEOUT_SECS, Contest
 from spoc.tuning.crews import CallableCrew, Crew
-from spoc.tuning.keys import describe_run, launch_digest
+from spoc.tuning.exclusive import exclusive_use
+from spoc.tuning.keys import describe_run, launch_digest, reference_digest
 from spoc.tuning.problem import Problem
 from spoc.tuning.records import Progress, Trial, TrialStatus, params_key
 from spoc.tuning.result import TuningResult
-from spoc.tuning.searching import Prior, Proposals, StrategyFactory, strategy_factory
+from spoc.tuning.searching import Prior, Proposals, Strategy, StrategyFactory, strategy_factory
 from spoc.tuning.store import Run, Store, open_store
+from spoc.tuning.workload import Workload
 
 Report = Callable[[Progress], None]
 
 _RUNS_IN_A_PRIOR = 4
-
-
-@contextlib.contextmanager
-def _device_to_ourselves(device: Device, report: Report) -> Iterator[None]:
-    """One run at a time on a piece of hardware, over all of this user's threads and processes."""
-    try:
-        user = getpass.getuser()
-    except (OSError, KeyError):
-        user = "unknown"
-    name = re.sub(r"[^\w.-]", "_", f"spoc-{user}-{device.info.hardware_id}.lock")
-    lock = filelock.FileLock(Path(tempfile.gettempdir(), name))
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        report(Progress(stage="waiting"))
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def chosen_finalist(run: Run, threshold: float) -> int:
@@ -58,6 +37,10 @@ def chosen_finalist(run: Run, threshold: float) -> int:
         if finalist["params"] == run.default_params and finalist["score"] - best < threshold * abs(best):
             return position
     return 0
+
+
+def winning_params(run: Run, threshold: float) -> dict[str, Any]:
+    return dict(run.finalists[chosen_finalist(run, threshold)]["params"])
 
 
 def runs_of(store: Store, device: Device) -> list[Run]:
@@ -91,11 +74,7 @@ class Engine:
     def _stored_params(self, problem: Problem) -> dict[str, Any] | None:
         """For callers that will not tune. Another driver's winner on this hardware beats a default."""
         run = self._finished(problem, describe_run(self.device, problem), any_driver=True)
-        return (
-            None
-            if run is None
-            else dict(run.finalists[chosen_finalist(run, self.config.min_improvement_threshold)]["params"])
-        )
+        return None if run is None else winning_params(run, self.config.min_improvement_threshold)
 
     def _tune(
         self,
@@ -105,14 +84,19 @@ class Engine:
         report: Report | None = None,
         prior: Prior = (),
         stream: Any = None,
+        recheck: bool = False,
     ) -> TuningResult:
+        """With `recheck`, a stored answer must pass again if it was checked against other values."""
         if not isinstance(problem, Problem):
             raise ArgumentTypeError(f"Expected a spoc.Problem, not {type(problem).__name__}.")
-        factory, report = strategy_factory(strategy), report or (lambda _: None)
-        wanted = describe_run(self.device, problem)
+        factory, report, target = strategy_factory(strategy), report or (lambda _: None), problem._target
+        wanted, workload, is_refuted = describe_run(self.device, problem), functools.cache(target.workload), False
+        if recheck and target.is_verified and not target.operation and not self.device.current_stream._is_capturing():
+            wanted = attrs.evolve(wanted, reference=reference_digest(workload()))
+            is_refuted = not self._stored_answer_holds(problem, wanted, workload())
 
         def from_store() -> TuningResult | None:
-            if retune and self.config.enable_tuning:
+            if is_refuted or (retune and self.config.enable_tuning):
                 return None
             run = self._finished(problem, wanted, any_driver=not self.config.enable_tuning)
             trials = self._store.trials(run) if run else []
@@ -125,9 +109,32 @@ class Engine:
         if result := from_store():
             return result
         self._refuse_during_capture(problem, stream)
-        with _device_to_ourselves(self.device, report):
+        if not target.operation:
+            workload()  # before the lock, since the user's reference may itself tune something
+        with exclusive_use(self.device, report):
             # Whoever held the device may have tuned this very problem.
-            return from_store() or self._hold_contest(problem, wanted, retune, factory, report, prior)
+            if result := from_store():
+                return result
+            strategy_now = factory(problem.space, self.config.seed, [*self._prior(wanted), *prior])
+            return self._hold_contest(problem, workload, wanted, strategy_now, report, retune, is_refuted)
+
+    def _stored_answer_holds(self, problem: Problem, wanted: Run, workload: Workload) -> bool:
+        """Arrays' values are no part of the key, so the reference may have been corrected since."""
+        finished = self._finished(problem, wanted, any_driver=not self.config.enable_tuning)
+        run = finished or next(
+            iter(self._store.runs(problem_key=wanted.problem_key, device_key=wanted.device_key)), None
+        )
+        if run is None or run.reference == wanted.reference:
+            return True
+        if finished:
+            answer = [winning_params(finished, self.config.min_improvement_threshold)]
+        else:
+            answer = [trial.params for trial in self._store.trials(run) if trial.status is TrialStatus.OK][:1]
+        with contextlib.closing(self._new_checker()) as checker:
+            return not answer or checker.passes(problem, workload, answer)
+
+    def _new_checker(self) -> Checker:
+        return Checker(self.device, self.config.cache_dir, self.config.trial_timeout_secs or FIRST_TIMEOUT_SECS)
 
     def _refuse_during_capture(self, problem: Problem, stream: Any) -> None:
         if stream_for(self.device, stream)._is_capturing():
@@ -137,28 +144,42 @@ class Engine:
             )
 
     def _hold_contest(
-        self, problem: Problem, run: Run, retune: bool, factory: StrategyFactory, report: Report, prior: Prior
+        self,
+        problem: Problem,
+        workload: Callable[[], Workload],
+        run: Run,
+        strategy: Strategy,
+        report: Report,
+        retune: bool,
+        is_refuted: bool,
     ) -> TuningResult:
-        config, space, target, start = self.config, problem.space, problem._target, time.monotonic()
+        config, space, start = self.config, problem.space, time.monotonic()
         is_search = config.enable_tuning
-        earlier = self._earlier_trials(problem, run) if is_search else []
+        earlier = self._earlier_trials(problem, run) if is_search and not is_refuted else []
+        if retune:  # these may have been the machine's fault, or the time limit's
+            earlier = [trial for trial in earlier if trial.status not in (TrialStatus.TIMEOUT, TrialStatus.CRASHED)]
         most_trials = (config.max_trials or math.inf) - (0 if retune else len(earlier)) if is_search else 1
         if space._listed is not None:
             most_trials = min(most_trials, len(space._listed) - len(earlier))
-        first = [problem.default, *problem._favourites]
-        proposals = Proposals(space, factory(space, config.seed, [*self._prior(run), *prior]), first)
+        proposals = Proposals(space, strategy, [problem.default, *problem._favourites])
         # While a finished run is searched further, its answer stands.
-        standing = self._finished(problem, run, any_driver=False) or run
+        standing = (not is_refuted and self._finished(problem, run, any_driver=False)) or run
 
         def keep(trial: Trial) -> None:
-            if is_search:
+            nonlocal is_refuted
+            if not is_search:
+                return
+            with self._counting:
+                self._trials_run += 1
+            if not is_refuted:
                 self._store.save(standing, [trial])
-                with self._counting:
-                    self._trials_run += 1
+            elif trial.status is TrialStatus.OK:  # until one passes, it may be the new reference that is wrong
+                self._store.save_all([(run, list(contest.trials.values()))], replace=True)
+                is_refuted = False
 
         report(Progress(stage="starting"))
-        crew = (CallableCrew if target.is_callable else Crew)(
-            self.device, config.cache_dir, target.workload, most_trials
+        crew = (CallableCrew if problem._target.is_callable else Crew)(
+            self.device, config.cache_dir, workload, most_trials
         )
         try:
             contest = Contest(problem, config, crew, earlier, keep, report)
@@ -209,5 +230,5 @@ class Engine:
             trials=tuple(trials),
             from_cache=from_cache,
             verified=run.verified,
-            load=lambda: problem._target.load(self.device, best.params, self.config.cache_dir),
+            load=problem._target.loader(self.device, best.params, self.config.cache_dir),
         )

@@ -1,6 +1,7 @@
 """The store's finished runs as JSON, for an application to ship. docs/formats.md describes the file."""
 
 import math
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ _RUN_TYPES = {"verified": bool, "default_params": dict, "finalists": list, "upda
 
 
 def export_runs(store: Store, runs: Iterable[Run], path: Path) -> int:
-    if path.resolve() == store.path.resolve():
+    if os.path.realpath(path) == os.path.realpath(store.path):
         raise ArgumentError(f"{path} is the store itself. Export to another file, such as tuned.json.")
     finished = [
         attrs.asdict(run) | {"trials": [attrs.asdict(trial) for trial in store.trials(run)]}

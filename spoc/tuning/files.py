@@ -47,7 +47,7 @@ def write_text(path: Path, text: str) -> None:
         if path.exists() and not path.is_file():  # such as /dev/stdout
             path.write_text(text, encoding="utf-8", errors="backslashreplace")
             return
-        path = path.resolve()
+        path = Path(os.path.realpath(path))
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             (temporary := Path(folder, path.name)).write_text(text, encoding="utf-8", errors="backslashreplace")
             os.replace(temporary, path)

@@ -7,9 +7,11 @@ import time
 
 from spoc.bench.measurement import Measurement
 from spoc.device import Device
+from spoc.tuning.checksum import checksum
 from spoc.tuning.problem import Problem
 from spoc.tuning.records import Params
 from spoc.tuning.store import Run
+from spoc.tuning.workload import Workload
 
 _PROBES = 64
 
@@ -26,6 +28,17 @@ def device_key(device: Device) -> str:
 
 def launch_digest(problem: Problem, params: Params) -> str:
     return digest(problem._target.geometry(params))
+
+
+def reference_digest(workload: Workload) -> str:
+    return digest([[position, checksum(values).hex()] for position, values in (workload.expected or {}).items()])
+
+
+def _objective_on(problem: Problem, example: Measurement, params: Params) -> str:
+    try:
+        return f"{problem._score(example, params):.9g}"
+    except Exception as error:  # the example is made up, and may be one that it need not handle
+        return type(error).__name__
 
 
 def _behaviour(problem: Problem) -> object:
@@ -46,7 +59,7 @@ def _behaviour(problem: Problem) -> object:
             method="",
             warnings=(),
         )
-        behaviour.append([f"{problem._score(example, params):.9g}" for params in valid])
+        behaviour.append([_objective_on(problem, example, params) for params in valid])
     return behaviour
 
 
@@ -69,6 +82,7 @@ def describe_run(device: Device, problem: Problem) -> Run:
         operation=target.operation,
         arguments=target.arguments,
         verified=target.is_verified,
+        reference="",
         default_params=problem.default,
         finalists=[],
         updated=time.time(),

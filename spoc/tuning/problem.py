@@ -44,7 +44,9 @@ class Target(Protocol):
 
     def candidate(self, device: Device, params: Params) -> Any: ...
     def workload(self) -> Workload: ...
-    def load(self, device: Device, params: Params, cache_dir: Path) -> Callable[..., Any]: ...
+
+    def loader(self, device: Device, params: Params, cache_dir: Path) -> Callable[[], Callable[..., Any]]:
+        """A function that loads the candidate as it is now, even if its source is edited meanwhile."""
 
 
 class Problem:

@@ -25,6 +25,7 @@ _START = (
 )
 # For all but running a candidate: starting, compiling, loading and checking.
 _PATIENCE_SECS = 300.0
+IN_WORKER = "SPOC_IN_WORKER"
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -37,7 +38,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | _ONE_THREAD | {"SPOC_CACHE_DIR": str(cache_dir), "SPOC_DEVICE": device.id},
+            env=os.environ | _ONE_THREAD | {"SPOC_CACHE_DIR": str(cache_dir), "SPOC_DEVICE": device.id, IN_WORKER: "1"},
             start_new_session=True,  # Ctrl-C is the parent's to handle
         )
         self._answers: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()

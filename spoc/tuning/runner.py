@@ -82,15 +82,22 @@ class Runner:
             session.sampler(session.rig.empty_kernel, own_streams_only=True).take()  # compiles the timer's kernels
             session.rig.bench.offsets.clear()  # others were compiling, and the clocks were low
 
-    def check(self, workload: Workload, plans: Sequence[Plan]) -> None:
-        """Raises a `Failure` unless each plan is right. Nothing is timed."""
-        self._take_on(workload)
-        for plan in plans:
-            _, reference = self._load_and_check(self.compile(plan), Rules(warmups=0, samples=0, timeout_secs=0))
-            self._expected = self._expected if reference is None else reference
+    def check(self, workload: Workload, candidates: Sequence[Any], rules: Rules) -> None:
+        """Raises a `Failure` unless each candidate is right. Nothing is timed."""
+        try:
+            self._take_on(workload)
+            for candidate in candidates:
+                prepared = self.compile(candidate) if isinstance(candidate, Plan) else candidate
+                _, reference = self._load_and_check(prepared, rules)
+                self._expected = self._expected if reference is None else reference
+        except Failure:
+            raise
+        except Exception as error:
+            raise self._failure_for(error) from None
 
     def _take_on(self, workload: Workload) -> None:
         self._expected, self._tolerance = workload.expected, workload.tolerance
+        self._accepted = frozenset()
         self._subject: Any
         if isinstance(workload, KernelWorkload):
             self._subject = KernelSubject(self._device, workload)
@@ -127,7 +134,8 @@ class Runner:
 
     def final(self, candidates: Sequence[Any], rules: Rules, budget_ms: float, fewest_rounds: int) -> list[Measurement]:
         try:
-            runnables = [self._subject.load(candidate) for candidate in candidates]
+            # Checked again, since some may come from an earlier process, with other values.
+            runnables = [self._load_and_check(candidate, rules)[0] for candidate in candidates]
             self._watch(rules.timeout_secs + sum(map(_compile_allowance, candidates)))
             with open_session(self._device, "event", _FLUSH_ELEMENT_BYTES) as session:
                 samplers = [self._sampler(session, runnable, rules) for runnable in runnables]
@@ -180,7 +188,9 @@ class Runner:
                 if difference := find_difference(to_host(results[position]), expected, self._tolerance):
                     return f"{noun} {position}: {difference}."
                 self._accepted |= {signature}
-        return None
+        unchecked = {at: to_host(values) for at, values in results.items() if at not in (self._expected or ())}
+        gap: str | None = self._subject.unwritten(unchecked)
+        return gap
 
     def _sampler(self, session: Any, runnable: Runnable, rules: Rules) -> Sampler:
         last_sign = time.monotonic()

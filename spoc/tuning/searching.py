@@ -104,7 +104,9 @@ def search(
     if not isinstance(space, Space):
         raise ArgumentTypeError(f"space must be a Space, such as Space.from_rows(rows), not {type(space).__name__}.")
     checks.function("objective", objective)
-    proposals = Proposals(space, strategy_factory(strategy)(space, checks.whole_number("seed", seed, 0), list(prior)))
+    proposals = Proposals(
+        space, strategy_factory(strategy)(space, checks.whole_number("seed", seed, 0), list(prior or ()))
+    )
     first = space._params_of(space._first)
     best = Trial(first, TrialStatus.LAUNCH_ERROR, message="Every evaluation failed.")
     for _ in range(checks.whole_number("budget", budget, 1)):

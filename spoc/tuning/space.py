@@ -76,6 +76,18 @@ def _distinct_values(name: Any, values: Any) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(sorted(plain, key=_order) if isinstance(values, set | frozenset) else plain))
 
 
+def constraint_list(constraints: Any) -> list[Any]:
+    is_several = isinstance(constraints, Iterable) and not isinstance(constraints, str)
+    return list(constraints) if is_several else [] if constraints is None else [constraints]
+
+
+def _distinct_in(rows: list[Params], name: str) -> set[Any]:
+    try:
+        return {row[name] for row in rows}
+    except TypeError:
+        raise ArgumentTypeError(f"The values of {name} must be finite numbers or text.") from None
+
+
 def _order(value: Any) -> tuple[bool, Any]:
     return (False, value) if isinstance(value, int | float) else (True, str(value))
 
@@ -101,7 +113,7 @@ class Space:
         self._constants = dict(constants or {})
         self._rows: dict[Point, None] | None = None
         self._constraints: list[Callable[[Any], Any]] = []
-        for constraint in [constraints] if isinstance(constraints, str) or callable(constraints) else constraints or ():
+        for constraint in constraint_list(constraints):
             if not isinstance(constraint, str) and not callable(constraint):
                 raise ArgumentTypeError(f"A constraint is text or a function of the parameters, not {constraint!r}.")
             self._constraints.append(self.expression(constraint) if isinstance(constraint, str) else constraint)
@@ -115,7 +127,7 @@ class Space:
         for number, row in enumerate(listed):
             if not isinstance(row, Mapping) or row.keys() != listed[0].keys():
                 raise ArgumentError(f"Row {number} must be a dict with the same names as the first, not {row!r}.")
-        space = cls({name: {row[name] for row in listed} for name in listed[0]})
+        space = cls({name: _distinct_in(listed, name) for name in listed[0]})
         columns = [
             [positions[row[name]] for row in listed]
             for name, positions in zip(space._names, space._positions, strict=True)

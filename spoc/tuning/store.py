@@ -28,7 +28,7 @@ _SCHEMA = (
         problem_key TEXT NOT NULL, device_key TEXT NOT NULL, family_key TEXT NOT NULL,
         backend TEXT NOT NULL, platform TEXT NOT NULL, device_name TEXT NOT NULL, driver TEXT NOT NULL,
         kernel TEXT NOT NULL, operation TEXT NOT NULL, arguments TEXT NOT NULL, verified INTEGER NOT NULL,
-        default_params TEXT NOT NULL, finalists TEXT NOT NULL, updated REAL NOT NULL,
+        reference TEXT NOT NULL,        default_params TEXT NOT NULL, finalists TEXT NOT NULL, updated REAL NOT NULL,
         PRIMARY KEY (problem_key, device_key))""",
     "CREATE INDEX runs_by_family ON runs (family_key)",
     """CREATE TABLE trials (
@@ -56,6 +56,7 @@ class Run:
     operation: str
     arguments: str
     verified: bool
+    reference: str
     default_params: dict[str, Any]
     finalists: list[dict[str, Any]]
     """Empty until the run has finished. Then the best comes first."""

@@ -62,13 +62,15 @@ class KernelSubject:
         }
         self._written |= set(self._workload.expected or ())
         loaded, written = LoadedPlan(plan, kernels), sorted(self._written)
+        outputs = [at for at in written if isinstance(self._workload.args[at], Output)]
+        checked = [*self._workload.expected, *outputs] if self._workload.expected else written
         changed = [at for at in written if not isinstance(self._workload.args[at], Output)]
 
         def run_afresh() -> Results:
             arena.restore(written, poison=True)
             loaded(arena.args)
             device.synchronize()
-            return {at: arena.args[at] for at in self._workload.expected or written}
+            return {at: arena.args[at] for at in checked}
 
         reset = (lambda: arena.restore(changed, poison=False)) if changed else None
         return Runnable(lambda: loaded(arena.args), reset, run_afresh, lambda: arena.repair(written))
@@ -77,7 +79,7 @@ class KernelSubject:
         for position, values in outputs.items():
             # A narrow integer can be the poison by chance.
             if isinstance(self._workload.args[position], Output) and (
-                values.itemsize >= 4 or poison_byte(values.dtype) == 0xFF
+                values.itemsize >= 4 or values.dtype == bool or poison_byte(values.dtype) == 0xFF
             ):
                 is_poison = (values.reshape(-1, 1).view(np.uint8) == poison_byte(values.dtype)).all(axis=1)
                 if is_poison.any():
@@ -125,6 +127,8 @@ class CallableSubject:
 
 
 def _results(result: Any) -> Mapping[int, Any]:
+    if isinstance(result, Mapping):
+        return result
     return {} if result is None else dict(enumerate(result if isinstance(result, tuple | list) else [result]))
 
 

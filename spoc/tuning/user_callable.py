@@ -1,13 +1,18 @@
 """A function that builds candidates (with Triton, TileLang or CuPy, say), as something to tune."""
 
+import functools
+import importlib
 import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from spoc import checks
 from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError
+from spoc.memory import Buffer, to_device
 from spoc.tuning.checking import Tolerance
 from spoc.tuning.records import Params
 from spoc.tuning.subjects import outputs_of
@@ -48,26 +53,31 @@ class UserCallable:
         outputs = None if expected is None else outputs_of(expected)
         return CallableWorkload(pickled_build=_pickle(self._build), expected=outputs, tolerance=self._tolerance)
 
-    def load(self, device: Device, params: Params, cache_dir: Path) -> Callable[..., Any]:
-        fn: Callable[..., Any] = self._build(dict(params))
-        return fn
+    def loader(self, device: Device, params: Params, cache_dir: Path) -> Callable[[], Callable[..., Any]]:
+        return functools.partial(self._build, dict(params))
 
 
 def _jit_again(function: Any) -> Any:
-    import importlib
-
     return importlib.import_module("triton").jit(function)
 
 
 def _pickle(build: Any) -> bytes:
     import cloudpickle
 
-    from spoc.memory import Buffer, to_device
+    # One copy of each allocation, so that its views still share memory in the worker.
+    wholes: dict[object, Buffer] = {}
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, Buffer):
-                return to_device, (value.device, value.numpy())
+                lease = value._lease
+                if lease is None or value._stop > lease.block.num_bytes or wholes.get(lease) is value:
+                    return to_device, (value.device, value.numpy())
+                if lease not in wholes:
+                    wholes[lease] = type(value)(
+                        value.stream, lease, 0, (lease.block.num_bytes,), np.dtype("u1"), value.kind
+                    )
+                return Buffer._view, (wholes[lease], value._start, value.shape, value.dtype)
             # Triton's kernels hold locks and loaded modules.
             if type(value).__name__ == "JITFunction" and type(value).__module__.startswith("triton."):
                 return _jit_again, (value.fn,)

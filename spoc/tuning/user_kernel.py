@@ -1,5 +1,6 @@
 """A user's kernel, as something to tune."""
 
+import functools
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 
 from spoc.checks import whole_number
 from spoc.compiler.build import build_kernel, macro_text
-from spoc.compiler.kernel import Kernel, as_dim3
+from spoc.compiler.kernel import as_dim3
 from spoc.compiler.plan import Launch, Plan, Slot
 from spoc.compiler.source import PathLike, Source, SourceLike, read_source
 from spoc.compiler.syntax import parameter_names
@@ -47,11 +48,16 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
+class AnyReal(float):
+    """An argument whose value stays out of the key, as a scale that differs by call. So no size may read it."""
+
+
 class TunedKernel:
     """A kernel with the grid, block and shared memory that won. Each can be overridden in a call."""
 
-    def __init__(self, kernel: Kernel, launch: Launch) -> None:
-        self.kernel = kernel
+    def __init__(self, device: Device, launch: Launch, cache_dir: Path) -> None:
+        ((text, name),) = Plan((launch,)).texts(device.info.language)
+        self.kernel = build_kernel(device, text, name, cache_dir)
         self._sizes: dict[str, Any] = {"grid": launch.grid, "block": launch.block, "shared_bytes": launch.shared_bytes}
 
     def __call__(self, *args: Any, **options: Any) -> None:
@@ -61,8 +67,6 @@ class TunedKernel:
 class UserKernel:
     operation = ""
     is_callable = False
-    ignores_real_values = False
-    """Whether a real number's value stays out of the key, as for a scale that differs by call."""
 
     def __init__(
         self,
@@ -80,19 +84,24 @@ class UserKernel:
             raise ArgumentTypeError(f"args must be a list of the kernel's arguments, not {type(args).__name__}.")
         if not isinstance(defines, Mapping | None) and not callable(defines):
             raise ArgumentTypeError(f"defines must be a dict, or a function of the parameters, not {defines!r}.")
-        self.name, self._args, self._tolerance = name, tuple(args), tolerance
+        if not isinstance(outputs, Iterable | None):
+            raise ArgumentTypeError(f"outputs must be a list of positions, such as [{outputs!r}].")
+        copies: dict[int, Any] = {id(value): value.copy() for value in args if isinstance(value, np.ndarray)}
+        self.name, self._args, self._tolerance = name, tuple(copies.get(id(value), value) for value in args), tolerance
         self._source, self._include_dirs, self._defines, self._key = (
             source,
             include_dirs,
             defines or {},
             key_text(key),
         )
-        self._outputs = sorted({self._array_position("outputs", position) for position in outputs})
+        self._outputs = sorted({self._array_position("outputs", position) for position in outputs or ()})
         self._expected = expected if expected is None or callable(expected) else self._by_position(expected)
         self.is_verified = expected is not None
         self._read = self.read(next(iter(source), "") if isinstance(source, Mapping) else "")
+        self._by_backend: dict[str, Source] = {}
         values = (value.item() if isinstance(value, np.generic) else value for value in self._args)
         self.named_args = dict(zip(parameter_names(self._read.text, str(name)), values, strict=False))
+        self.named_args = {name: value for name, value in self.named_args.items() if not isinstance(value, AnyReal)}
 
     def read(self, backend: str) -> Source:
         return read_source(self._source, str(backend).lower(), self._include_dirs)
@@ -133,14 +142,14 @@ class UserKernel:
         def describe(value: Any) -> str:
             if is_array(value):
                 return f"{device_dtype(value.dtype)}{list(value.shape)}"
-            return "real" if self.ignores_real_values and isinstance(value, float | np.floating) else str(value)
+            return "real" if isinstance(value, AnyReal) else str(value)
 
         return ", ".join(map(describe, self._args))
 
     def family(self, device: Device) -> object:
         # Read again, since the file may have been edited since the last run.
-        self._read = self.read(device.backend)
-        return [self._read.text, self._read.language, self.name]
+        source = self._by_backend[device.backend] = self.read(device.backend)
+        return [source.text, source.language, self.name]
 
     def identity(self, device: Device) -> object:
         first_position = {id(value): at for at, value in reversed(list(enumerate(self._args)))}
@@ -161,20 +170,20 @@ class UserKernel:
         offsets = {at: value._start % _ALIGNMENT for at, value in enumerate(self._args) if isinstance(value, Buffer)}
         return {position: offset for position, offset in offsets.items() if offset}
 
-    def launch(self, params: Params, named_args: Mapping[str, Any] | None = None) -> Launch:
-        values = WithExtras(params, self.named_args if named_args is None else named_args)
+    def launch(self, params: Params, device: Device | None = None) -> Launch:
+        values = WithExtras(params, self.named_args)
         try:
             grid, block, shared_bytes = (size(values) for size in self._sizes)
-            defines = self._defines(values) if callable(self._defines) else self._defines
+            defines = dict(self._defines(values) if callable(self._defines) else self._defines)
         except SpocError:
             raise
         except Exception as error:
             raise ArgumentError(
                 f"A function for grid, block, shared_bytes or defines raised {error!r} for {format_params(params)}. "
-                "It is given the dict of parameters."
+                "It is given the dict of parameters, and can read the arguments in the key by name."
             ) from error
         return Launch(
-            source=self._read,
+            source=self._by_backend.get(device.backend, self._read) if device else self._read,
             name=self.name,
             defines={name: macro_text(name, value) for name, value in {**params, **defines}.items()},
             args=tuple(map(Slot, range(len(self._args)))),
@@ -191,11 +200,11 @@ class UserKernel:
         return [launch.grid, launch.block, launch.shared_bytes, sorted(launch.defines.items())]
 
     def candidate(self, device: Device, params: Params) -> Plan:
-        return Plan((self.launch(params),))
+        return Plan((self.launch(params, device),))
 
     def workload(self) -> KernelWorkload:
         copies = {id(v): host_array(np.atleast_1d(to_host(v))) for v in self._args if is_array(v)}
-        values = [copies.get(id(value), value) for value in self._args]
+        values: list[Any] = [float(v) if isinstance(v, AnyReal) else copies.get(id(v), v) for v in self._args]
         expected = self._expected
         if callable(expected):
             answer = expected(*(value.copy() if is_array(value) else value for value in values))
@@ -206,10 +215,8 @@ class UserKernel:
                 values[position] = Output(shape=values[position].shape, dtype=values[position].dtype)
         return KernelWorkload(args=tuple(values), expected=expected, tolerance=self._tolerance, offsets=self._offsets())
 
-    def load(self, device: Device, params: Params, cache_dir: Path) -> TunedKernel:
-        launch = self.launch(params)
-        ((text, name),) = Plan((launch,)).texts(device.info.language)
-        return TunedKernel(build_kernel(device, text, name, cache_dir), launch)
+    def loader(self, device: Device, params: Params, cache_dir: Path) -> Callable[[], TunedKernel]:
+        return functools.partial(TunedKernel, device, self.launch(params, device), cache_dir)
 
 
 def _size_function(space: Space, size: Size) -> Callable[[Any], Any]:

@@ -107,9 +107,8 @@ class _Matmul:
         args = (Output(shape=(case.m, case.n), dtype=a.dtype), a, b)
         return KernelWorkload(args=args, expected={0: expected}, tolerance=tolerance)
 
-    def load(self, device: Device, params: Params, cache_dir: Path) -> Callable[..., Any]:
-        loaded = load_plan(device, self.candidate(device, params), cache_dir)
-        return lambda *args, stream=None: loaded(args, stream)
+    def loader(self, device: Device, params: Params, cache_dir: Path) -> Callable[[], Callable[..., Any]]:
+        return functools.partial(load_plan, device, self.candidate(device, params), cache_dir)
 
 
 def space_and_favourites(case: Case, info: DeviceInfo, family: Family) -> tuple[Space, list[dict[str, int]]]:
