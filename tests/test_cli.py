@@ -15,8 +15,8 @@ def test_devices_and_doctor_describe_every_device(command):
     assert [entry["id"] for entry in listed] == ids
     assert [entry["id"] for entry in listed if entry["default"]] == [spoc.get_device().id]
     assert f"{spoc.get_device().id} *" in command("devices").stdout
-    checks = json.loads(command("doctor", "--json", env={"CUDA_VISIBLE_DEVICES": ""}).stdout)
-    assert [check["subject"] for check in checks if check["ok"]] == [id for id in ids if id.startswith("opencl")]
+    checks = json.loads(command("doctor", "--json").stdout)
+    assert [check["subject"] for check in checks if check["ok"]] == ids
     assert all(check["reason"] and check["remedy"] for check in checks if not check["ok"])
 
 

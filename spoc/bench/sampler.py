@@ -14,6 +14,7 @@ from spoc.errors import DeviceError
 # A hold outlasts the function's host time by this much. A function that synchronises loses it once or twice.
 _HOLD_MARGIN_MS = 12.0
 _LONGEST_FIRST_HOLD_MS = 40.0
+_MOST_LOST_PER_TRY_MS = 22.0
 _MOST_RETAKES = 20
 _MOST_GIVE_UPS_IN_A_ROW = 2
 _PROBES = 2
@@ -88,21 +89,20 @@ class Sampler:
             limit_ms = min(limit_ms, _LONGEST_FIRST_HOLD_MS)
         raw = self.rig.read(self._work, stopwatch, limit_ms)
         if raw.gave_up:
-            self._learn_from_giving_up(raw.host_ms, limit_ms)
+            self._learn_from_giving_up(raw.host_ms)
         else:
             self._has_held, self._give_ups, self._host_ms = True, 0, max(raw.host_ms, 0.9 * self._host_ms)
         return raw
 
-    def _learn_from_giving_up(self, held_host_ms: float, limit_ms: float) -> None:
+    def _learn_from_giving_up(self, held_host_ms: float) -> None:
         """Either the host was slow, or the function waits for the device and so for the hold."""
         self._give_ups += 1
         self._prepare()
         free = self.rig.read(self._work, self._stopwatch, 0.0 if self._stopwatch.needs_hold else None)
-        was_delayed = held_host_ms - free.host_ms > limit_ms / 2
         self._host_ms = free.host_ms
-        # A short hold is cheap to try again, in case the host only stalled.
-        is_certain = was_delayed and not self._has_held and limit_ms > 1.5 * _HOLD_MARGIN_MS
-        if is_certain or self._give_ups >= _MOST_GIVE_UPS_IN_A_ROW + self._has_held:
+        # The host may only have stalled, so the hold is tried again unless that could cost much.
+        is_costly = not self._has_held and held_host_ms - free.host_ms > _MOST_LOST_PER_TRY_MS
+        if is_costly or self._give_ups >= _MOST_GIVE_UPS_IN_A_ROW + self._has_held:
             self.is_held = False
 
 

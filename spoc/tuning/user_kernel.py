@@ -87,7 +87,8 @@ class UserKernel:
         if not isinstance(outputs, Iterable | None):
             raise ArgumentTypeError(f"outputs must be a list of positions, such as [{outputs!r}].")
         copies: dict[int, Any] = {id(value): value.copy() for value in args if isinstance(value, np.ndarray)}
-        self.name, self._args, self._tolerance = name, tuple(copies.get(id(value), value) for value in args), tolerance
+        self._args: tuple[Any, ...] = tuple(copies.get(id(value), value) for value in args)
+        self.name, self._tolerance = name, tolerance
         self._source, self._include_dirs, self._defines, self._key = (
             source,
             include_dirs,
