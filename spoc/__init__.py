@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from spoc import bench, compat, ops, profiling, tuning
     from spoc.autotuning import autotune
     from spoc.compiler import Kernel, compile_kernel
-    from spoc.device import Device, Stream, get_device, list_devices, use_stream
+    from spoc.device import Device, Stream, use_stream
+    from spoc.discovery import get_device, list_devices
     from spoc.errors import (
         ArgumentError,
         ArgumentTypeError,
@@ -192,7 +193,19 @@ __all__ = [
 ]
 
 # Each name is loaded on first use, from the lowest layer that has it, so a program pays only for what it uses.
-_LAYERS = ("errors", "protocol", "device", "memory", "profiling", "compiler", "tuning", "ops", "tuner", "autotuning")
+_LAYERS = (
+    "errors",
+    "protocol",
+    "device",
+    "discovery",
+    "memory",
+    "profiling",
+    "compiler",
+    "tuning",
+    "ops",
+    "tuner",
+    "autotuning",
+)
 _MODULES = ("abilities", "bench", "compat", "testing", *_LAYERS)
 
 

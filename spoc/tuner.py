@@ -12,7 +12,8 @@ from attrs import frozen
 
 from spoc.bench.flush import cache_sizes
 from spoc.bench.peaks import peak_bytes_per_second, peak_flops_per_second
-from spoc.device import Device, get_device
+from spoc.device import Device
+from spoc.discovery import get_device
 from spoc.errors import ArgumentError, ArgumentTypeError, SpocError, UnsupportedError
 from spoc.ops import KernelParams, Operation
 from spoc.ops.matmul.problem import case_to_tune, kernel_params, matmul_problem

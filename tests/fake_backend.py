@@ -5,13 +5,12 @@ No command runs until something waits for it, and then only what the recorded wa
 
 import contextlib
 import struct
-import sys
 from collections import deque
 
 import numpy as np
 
 import spoc
-from spoc import registry
+from spoc import discovery, registry
 from spoc.abilities import Telemetry
 from spoc.protocol import Binary, DeviceInfo, DeviceKind, Feature, Language, Parameter, Passing
 
@@ -233,5 +232,5 @@ def read_telemetry(index):
 def install(monkeypatch):
     """Returns a function that opens an unused fake device."""
     monkeypatch.setitem(registry._BUILT_IN, "fake", __name__)
-    monkeypatch.setitem(sys.modules["spoc.device"]._listed, "fake", [])
+    monkeypatch.setitem(discovery._listed, "fake", [])
     return lambda: spoc.Device("fake", 0, INFO)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import spoc
-from spoc.device import _best_working
+from spoc.discovery import _best_working
 from spoc_opencl import clock, nvidia
 
 NO_DRIVERS = {

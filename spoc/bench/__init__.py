@@ -9,7 +9,7 @@ from spoc.bench.measurement import Measurement
 from spoc.bench.measuring import measure
 from spoc.bench.suppress import suppress_stdout_stderr
 from spoc.bench.triton_style import do_bench
-from spoc.device import get_device
+from spoc.discovery import get_device
 from spoc.protocol import Backend
 
 # Served by __getattr__, so that importing loads no driver.

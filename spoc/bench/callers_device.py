@@ -5,7 +5,8 @@ import sys
 from typing import Any
 
 from spoc import options
-from spoc.device import Device, get_device
+from spoc.device import Device
+from spoc.discovery import get_device
 from spoc.protocol import Backend
 
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from spoc.abilities import PERSISTING_CACHE
 from spoc.bench.own_kernels import own_kernel
-from spoc.device import Device, Stream, require_device, same_hardware
+from spoc.device import Device, Stream, require_device
+from spoc.discovery import same_hardware
 from spoc.memory import Buffer, empty, release_cached_memory
 from spoc.protocol import DeviceKind, Language
 

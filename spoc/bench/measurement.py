@@ -10,7 +10,8 @@ from spoc.abilities import TELEMETRY, Telemetry
 from spoc.bench.intervals import is_tight, median_interval
 from spoc.bench.sampler import Sample, Sampler
 from spoc.bench.stopwatches import EVENT_PAIR_READING
-from spoc.device import Device, same_hardware
+from spoc.device import Device
+from spoc.discovery import same_hardware
 from spoc.profiling import is_enabled
 
 NO_DEVICE_WORK = "no device work"

@@ -8,7 +8,7 @@ import typer
 from spoc.bench.measurement import format_ms
 from spoc.checks import format_table, printable
 from spoc.cli.common import CacheOption, DeviceOption, JsonOption, new_app, print_json
-from spoc.device import get_device
+from spoc.discovery import get_device
 from spoc.errors import ArgumentError, SpocError
 from spoc.tuning import TuningConfig, exports
 from spoc.tuning.engine import runs_of, winning_params

@@ -12,7 +12,8 @@ from spoc import options
 from spoc.checks import format_bytes, format_table, printable
 from spoc.cli.common import DeviceOption, JsonOption, print_json
 from spoc.compiler import compile_kernel
-from spoc.device import Device, Finding, candidates_for, diagnose, get_device
+from spoc.device import Device
+from spoc.discovery import Finding, candidates_for, diagnose, get_device
 from spoc.errors import SpocError, UnavailableError
 from spoc.memory import to_device
 from spoc.profiling import timed

@@ -10,7 +10,8 @@ from typing import Any
 
 from spoc import options
 from spoc.compiler.source import Source, read_source
-from spoc.device import Device, get_device
+from spoc.device import Device
+from spoc.discovery import get_device
 from spoc.errors import ArgumentError, ArgumentTypeError, UnavailableError, UnsupportedError
 from spoc.protocol import Language
 from spoc.tuning.formats import conventions

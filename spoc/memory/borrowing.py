@@ -10,7 +10,8 @@ from typing import Any, cast
 import numpy as np
 
 from spoc.abilities import ALL_QUEUES, FOREIGN_MEMORY
-from spoc.device import Device, Stream, get_device, list_devices, release_quietly, require_device, stream_for
+from spoc.device import Device, Stream, release_quietly, require_device, stream_for
+from spoc.discovery import get_device, list_devices
 from spoc.errors import ArgumentError, ArgumentTypeError, UnsupportedError, WrongDeviceError
 from spoc.memory import dlpack
 from spoc.memory.buffer import Buffer

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from spoc import profiling
-from spoc.device import Device, diagnose
+from spoc.device import Device
+from spoc.discovery import diagnose
 from spoc.testing.delay import Delay
 
 settings.register_profile(

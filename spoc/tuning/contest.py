@@ -228,6 +228,8 @@ class Contest:
             if self._problem._objective is not None:
                 return math.isclose(_score(trial), _score(other), rel_tol=0.01)
             pair = trial.samples_ms, other.samples_ms
+            if len(pair[0]) < _FINAL_ROUNDS:  # slow kernels get too few rounds for a test
+                return not any(min(first) > (1 + _LEAST_LEAD) * max(second) for first, second in (pair, pair[::-1]))
             return not any(is_slower(first, second, _LEAST_LEAD) for first, second in (pair, pair[::-1]))
 
         return [

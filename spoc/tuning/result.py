@@ -43,6 +43,8 @@ def _first_line(message: str) -> str:
 def _leading_trials(result: TuningResult) -> str:
     """The fastest few, the default, and one example of each kind of failure."""
     working = sorted((trial for trial in result.trials if trial.score is not None), key=lambda trial: trial.score or 0)
+    # The finalists lead, since only their times were taken side by side.
+    working.sort(key=lambda trial: (trial != result.best, trial not in result.ties))
     shown = [t for place, t in enumerate(working) if place < _ROWS or t in (result.best, result.default)]
 
     def row(trial: Trial) -> list[str]:

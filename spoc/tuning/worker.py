@@ -11,7 +11,7 @@ import warnings
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from spoc.device import candidates_for
+from spoc.discovery import candidates_for
 from spoc.errors import SpocError, SpocWarning, TuningError
 from spoc.tuning.runner import Failure, Runner
 

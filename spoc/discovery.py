@@ -1,0 +1,136 @@
+"""Finds the devices of every backend, and chooses among them."""
+
+import os
+import re
+import threading
+
+from attrs import frozen
+
+from spoc import options, registry
+from spoc.device import Device
+from spoc.errors import ArgumentTypeError, UnavailableError, UnknownDeviceError
+from spoc.protocol import Backend, DeviceKind, Language
+
+
+@frozen
+class Finding:
+    """The state of one device, or of a backend that has none."""
+
+    subject: str
+    device: Device | None
+    fault: UnavailableError | None
+
+
+_listed: dict[str, list[Device]] = {}
+_listing_lock = threading.RLock()
+
+
+def _devices_of(backend: str) -> list[Device]:
+    registry.refuse_forked_child()
+    with _listing_lock:
+        if backend not in _listed:
+            name = Backend(backend) if backend in list(Backend) else backend
+            infos = registry.load_backend(backend).list_devices()
+            _listed[backend] = [Device(name, index, info) for index, info in enumerate(infos)]
+        return _listed[backend]
+
+
+def _every_backend() -> tuple[list[Device], list[Finding]]:
+    registry.refuse_forked_child()
+    devices: list[Device] = []
+    absent = []
+    for backend in registry.backend_names():
+        try:
+            devices += _devices_of(backend)
+        except UnavailableError as error:
+            absent.append(Finding(str(backend), None, error))
+    return devices, absent
+
+
+def same_hardware(device: Device) -> list[Device]:
+    """The device, and the same hardware under other backends, which may know more about it."""
+    if device.info.kind is DeviceKind.CPU or device.info.language is Language.CUDA_CPP:
+        return [device]
+    twins = (other for other in _every_backend()[0] if other.info.hardware_id == device.info.hardware_id)
+    return list(dict.fromkeys([device, *twins]))
+
+
+def diagnose() -> list[Finding]:
+    """Tries every device of every backend."""
+    devices, absent = _every_backend()
+    return [Finding(device.id, device, device._fault) for device in devices] + absent
+
+
+def list_devices() -> list[Device]:
+    """Every device that can compile a kernel. `spoc doctor` explains the others."""
+    return [device for device in _every_backend()[0] if device._fault is None]
+
+
+def get_device(name: str | Device | None = None) -> Device:
+    """The device with an id ("cuda:1"), or the best working one of a backend ("opencl").
+
+    With no name: `$SPOC_DEVICE`, else the best working device of all.
+    """
+    if isinstance(name, Device):
+        return name
+    if name is not None:
+        return _best_working(candidates_for(name), [])
+    if requested := options.requested_device():
+        try:
+            return get_device(requested)
+        except UnknownDeviceError as error:
+            raise UnknownDeviceError(f"{error} (The name came from $SPOC_DEVICE.)") from None
+    devices, absent = _every_backend()
+    return _best_working(devices, [finding.fault for finding in absent if finding.fault])
+
+
+def candidates_for(name: str) -> list[Device]:
+    """The devices that a name can mean, without trying them."""
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f'A device is named by text such as "cuda:0" or "opencl", not {name!r}.')
+    backend, colon, index = (part.strip() for part in name.lower().partition(":"))
+    devices = _devices_of(backend)
+    if not colon:
+        return devices
+    if not re.fullmatch(r"[0-9]{1,9}", index) or int(index) >= len(devices):
+        known = ", ".join(f"{device.id} ({device.name})" for device in devices)
+        raise UnknownDeviceError(f"There is no device {name!r}. Choose from {known}.")
+    return [devices[int(index)]]
+
+
+def _best_working(devices: list[Device], faults: list[UnavailableError]) -> Device:
+    def rank(device: Device) -> tuple[int, int, int]:
+        info = device.info
+        return list(DeviceKind).index(info.kind), -len(info.features), -info.compute_units
+
+    for device in sorted(devices, key=rank):
+        if device._fault is None:
+            return device
+        faults.append(device._fault)
+    if len(faults) == 1:
+        raise UnavailableError(faults[0].reason, faults[0].remedy)
+    raise UnavailableError(
+        "No device can be used.", "\n".join(f"- {fault.reason}\n  {fault.remedy}" for fault in faults)
+    )
+
+
+class _Forked:
+    """Takes the place of a device's lock in a forked child, so that commands need no check of their own."""
+
+    def __enter__(self) -> None:
+        registry.refuse_forked_child()
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+
+def _disown_devices() -> None:
+    for devices in _listed.values():
+        for device in devices:
+            device._lock = _Forked()
+            # Set aside, not released, so that each next use comes by the lock.
+            device._parts = {_Forked: device._parts}
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_devices)
