@@ -150,14 +150,15 @@ def test_a_bad_problem_is_refused_before_any_worker_starts(one_device, new_tuner
 
 
 def test_candidates_that_do_not_differ_tie(one_device, new_tuner):
-    result = new_tuner(one_device).tune(problem([GOOD, ALSO_GOOD], [100]))
+    result = new_tuner(one_device, benchmark_iterations=10).tune(problem([GOOD, ALSO_GOOD], [100]))
     assert {trial.params["FAULT"] for trial in (result.best, *result.ties)} == {GOOD, ALSO_GOOD}
 
 
 def test_clear_losers_stop_early_and_the_iteration_counts_hold(one_device, new_tuner):
     tuner = new_tuner(one_device, warmup_iterations=4, benchmark_iterations=7)
-    first, loser = tuner.tune(problem(work=[1, 2000])).trials
-    assert (len(first.samples_ms), first.runs, len(loser.samples_ms), loser.runs) == (7, 1 + 4 + 7, 1, 1)
+    first, loser = tuner.tune(problem(work=[1, 8000])).trials
+    assert (len(first.samples_ms), first.runs) == (7, 1 + 4 + 7)
+    assert len(loser.samples_ms) == loser.runs <= 2
 
 
 def test_the_threshold_decides_whether_the_default_is_replaced(one_device, new_tuner):

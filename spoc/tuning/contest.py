@@ -185,7 +185,9 @@ class Contest:
         self._warn_of_disagreement()
         ranked = sorted((trial for trial in self.trials.values() if trial.score is not None), key=_score)
         margin = (CONTENDER_WITHIN - 1) * abs(_score(leader))
-        close = [trial for trial in ranked[:_FINALISTS] if _score(trial) - _score(leader) < margin or trial is leader]
+        close = [
+            trial for trial in ranked[:_FINALISTS] if self._at_best(trial) - _score(leader) < margin or trial is leader
+        ]
         finalists = close + [trial for trial in ranked if trial.params == self._problem.default and trial not in close]
         was_raced = len(finalists) > 1
         if was_raced:
@@ -195,6 +197,10 @@ class Contest:
             except Failure:
                 return self._without_the_unreliable(finalists)
         return self._ranking(finalists, was_raced)
+
+    def _at_best(self, trial: Trial) -> float:
+        """A spell of noise in its trial should not keep a candidate out of the finals."""
+        return min(trial.samples_ms, default=_score(trial)) if self._problem._objective is None else _score(trial)
 
     def _race(self, finalists: list[Trial]) -> list[Trial]:
         prepared = [future.result() for future in [self._prepare(trial.params) for trial in finalists]]

@@ -17,6 +17,7 @@ from spoc.compiler.build import compile_binary
 from spoc.compiler.plan import Plan
 from spoc.device import Device
 from spoc.errors import CompileError, DeviceError, OutOfMemoryError, SpocError
+from spoc.protocol import DeviceKind
 from spoc.tuning.checking import find_difference
 from spoc.tuning.checksum import checksum
 from spoc.tuning.records import TrialStatus
@@ -25,6 +26,8 @@ from spoc.tuning.workload import Expected, KernelWorkload, Workload
 
 # A candidate is dropped once its best sample is this many times the leader's, by its count of samples.
 _HOPELESS = {1: 2.0, 2: 1.3, 3: 1.15, 5: 1.08}
+_CPU_PATIENCE_MS = 40.0
+_LONGER_THAN_A_STALL_MS = 50.0
 CONTENDER_WITHIN = 1.5
 _WAKING_BUDGET_MS = 400.0
 _FLUSH_ELEMENT_BYTES = 4
@@ -208,10 +211,6 @@ class Runner:
         return sampler
 
     def _race(self, runnable: Runnable, rules: Rules) -> tuple[Measurement, int]:
-        def is_hopeless(samples: list[Sample]) -> bool:
-            factor = _HOPELESS.get(len(samples))
-            return bool(rules.leader_ms and factor and min(s.ms for s in samples) > factor * rules.leader_ms)
-
         self._watch(rules.timeout_secs + _SIGN_OF_LIFE_SECS)
         with open_session(self._device, "event", _FLUSH_ELEMENT_BYTES) as session:
             sampler = self._sampler(session, runnable, rules)
@@ -219,19 +218,39 @@ class Runner:
             if rules.is_asleep:
                 warm_up(session, [sampler], Deadline(_WAKING_BUDGET_MS))
             self._runs = 0
-            samples = [sampler.take()]
-            if not is_hopeless(samples):
-                for _ in range(rules.warmups):
-                    sampler.take()
-                samples = [sampler.take()]
-                while len(samples) < rules.samples and not is_hopeless(samples):
-                    samples.append(sampler.take())
+            samples = self._sample(sampler, rules)
         self._watch(None)
         self._check_bounds()
         measurement = summarise(sampler, samples, 1.0, Telemetry())
         if not measurement.median_ms:
             raise Failure(TrialStatus.LAUNCH_ERROR, "It queued no work on the device. Is its grid empty?")
         return measurement, self._runs
+
+    def _sample(self, sampler: Sampler, rules: Rules) -> list[Sample]:
+        def is_hopeless(samples: list[Sample]) -> bool:
+            factor = _HOPELESS.get(len(samples))
+            return bool(rules.leader_ms and factor and min(s.ms for s in samples) > factor * rules.leader_ms)
+
+        first, patience = sampler.take(), Deadline(_CPU_PATIENCE_MS)
+        while self._may_lack_cores(first, rules) and not patience.has_passed:
+            first = sampler.take()
+        # One short sample can be an interruption, so a second must agree.
+        if is_hopeless([first]) and first.ms > _LONGER_THAN_A_STALL_MS:
+            return [first]
+        if is_hopeless([first]) and is_hopeless(pair := [first, sampler.take()]):
+            return pair
+        # Noise only adds time, so one quick run, even while warming up, keeps a candidate in the race.
+        quickest = min([first, *(sampler.take() for _ in range(rules.warmups))])
+        samples = [sampler.take()]
+        while len(samples) < rules.samples and not is_hopeless([min(quickest, samples[0]), *samples[1:]]):
+            samples.append(sampler.take())
+        return samples
+
+    def _may_lack_cores(self, sample: Sample, rules: Rules) -> bool:
+        """After a pause, a CPU driver's threads can share one core for some milliseconds."""
+        info = self._device.info
+        ratio = sample.ms / rules.leader_ms if rules.leader_ms else 0
+        return info.kind is DeviceKind.CPU and _HOPELESS[2] < ratio < 1.5 * info.compute_units
 
     def _failure_for(self, error: Exception) -> Failure:
         is_lost = isinstance(error, DeviceError) and not isinstance(error, OutOfMemoryError)
