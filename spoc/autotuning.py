@@ -8,9 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from spoc import checks
-from spoc.compiler.build import build_kernel
 from spoc.compiler.kernel import Kernel
-from spoc.compiler.plan import Plan
 from spoc.compiler.source import SourceLike
 from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError
@@ -24,7 +22,7 @@ from spoc.tuning.engine import Engine, winning_params
 from spoc.tuning.keys import describe_run
 from spoc.tuning.records import Params
 from spoc.tuning.space import Constraint, constraint_list
-from spoc.tuning.user_kernel import AnyReal, Size, UserKernel, is_array
+from spoc.tuning.user_kernel import AnyReal, Size, TunedKernel, UserKernel, is_array
 
 _MOST_REMEMBERED = 4096
 
@@ -86,12 +84,11 @@ class Autotuned:
         with self._lock:
             if key not in self._launches:
                 engine, problem = self._problem(args)
-                device, params = engine.device, self._choose(engine, problem, stream)
-                launch = cast(UserKernel, problem._target).launch(params, device)
-                ((text, name),) = Plan((launch,)).texts(device.info.language)
+                params = self._choose(engine, problem, stream)
+                launch = cast(UserKernel, problem._target).launch(params, engine.device)
                 if len(self._launches) >= _MOST_REMEMBERED:
                     del self._launches[next(iter(self._launches))]
-                kernel = build_kernel(device, text, name, engine.config.cache_dir)
+                kernel = TunedKernel(engine.device, launch, engine.config.cache_dir).kernel
                 self._launches[key] = kernel, launch.grid, launch.block, launch.shared_bytes
             return self._launches[key]
 

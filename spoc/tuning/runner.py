@@ -93,8 +93,6 @@ class Runner:
                 prepared = self.compile(candidate) if isinstance(candidate, Plan) else candidate
                 _, reference = self._load_and_check(prepared, rules)
                 self._expected = self._expected if reference is None else reference
-        except Failure:
-            raise
         except Exception as error:
             raise self._failure_for(error) from None
 
@@ -125,10 +123,8 @@ class Runner:
         try:
             runnable, reference = self._load_and_check(candidate, rules)
             measurement, runs = self._race(runnable, rules)
-            if rules.leader_ms is None or measurement.median_ms < CONTENDER_WITHIN * rules.leader_ms:
+            if rules.leader_ms is None or min(measurement.samples_ms) < CONTENDER_WITHIN * rules.leader_ms:
                 self._check_inputs(runnable, rules)
-        except Failure:
-            raise
         except Exception as error:
             raise self._failure_for(error) from None
         if reference is not None:
@@ -167,7 +163,7 @@ class Runner:
         return runnable, reference
 
     def _check_inputs(self, runnable: Runnable, rules: Rules) -> None:
-        """Only for candidates that may win, since it reads every input back."""
+        """Only for candidates that may win, since it reads every input."""
         if runnable.repair():  # which may have been an earlier candidate's doing
             self._watch(rules.timeout_secs)
             runnable.run_afresh()
@@ -253,6 +249,8 @@ class Runner:
         return info.kind is DeviceKind.CPU and _HOPELESS[2] < ratio < 1.5 * info.compute_units
 
     def _failure_for(self, error: Exception) -> Failure:
+        if isinstance(error, Failure):
+            return error
         is_lost = isinstance(error, DeviceError) and not isinstance(error, OutOfMemoryError)
         try:
             self._device.synchronize()  # another library reports a fault in its own way
