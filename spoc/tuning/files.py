@@ -1,8 +1,10 @@
 """Reads and writes users' files, however their editor saved them."""
 
+import contextlib
 import json
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,14 +44,20 @@ def write_json(path: Path, data: object) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    """An earlier file is replaced whole, or not at all."""
+    with replacing(path) as target:
+        target.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives the place to write to. An earlier file is replaced whole, or not at all."""
     try:
         if path.exists() and not path.is_file():  # such as /dev/stdout
-            path.write_text(text, encoding="utf-8", errors="backslashreplace")
+            yield path
             return
         path = Path(os.path.realpath(path))
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            (temporary := Path(folder, path.name)).write_text(text, encoding="utf-8", errors="backslashreplace")
+            yield (temporary := Path(folder, path.name))
             os.replace(temporary, path)
     except OSError as error:
         raise ArgumentError(f"Cannot write {str(path)!r}: {error.strerror}. Choose another path.") from None
