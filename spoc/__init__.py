@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from spoc import bench, compat, ops, profiling, tuning
+    from spoc import bench, compat, ops, profiling, report, tuning
     from spoc.autotuning import autotune
     from spoc.compiler import Kernel, compile_kernel
     from spoc.device import Device, Stream, use_stream
@@ -59,6 +59,10 @@ if TYPE_CHECKING:
     from spoc.profiling import (
         DeviceEvent,
         KernelStats,
+        Profile,
+        Profiler,
+        ProfileRow,
+        Recording,
         Timer,
         avg_time_ms,
         cpu_time,
@@ -75,7 +79,9 @@ if TYPE_CHECKING:
         print_stats,
         record_event,
         record_kernel_invocation,
+        record_profile,
         reset_stats,
+        span,
         synchronize_event,
         time,
         timed,
@@ -128,6 +134,10 @@ __all__ = [
     "OutOfMemoryError",
     "PlatformInfo",
     "Problem",
+    "Profile",
+    "ProfileRow",
+    "Profiler",
+    "Recording",
     "SpocError",
     "SpocWarning",
     "Stream",
@@ -173,8 +183,11 @@ __all__ = [
     "profiling",
     "record_event",
     "record_kernel_invocation",
+    "record_profile",
     "release_cached_memory",
+    "report",
     "reset_stats",
+    "span",
     "stream_synced_mut_slice",
     "stream_synced_slice",
     "synchronize_event",
@@ -206,7 +219,7 @@ _LAYERS = (
     "tuner",
     "autotuning",
 )
-_MODULES = ("abilities", "bench", "compat", "testing", *_LAYERS)
+_MODULES = ("abilities", "bench", "compat", "report", "testing", *_LAYERS)
 
 
 def __getattr__(name: str) -> Any:

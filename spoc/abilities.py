@@ -7,12 +7,16 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
+import numpy as np
+from numpy.typing import NDArray
+
 from spoc.protocol import MEMORY, QUEUE, Dim3, Parameter, Passing
 
 __all__ = [
     "ACTIVITY",
     "ACTIVITY_LOG",
     "ALL_QUEUES",
+    "CAPTURE_RANGE",
     "COMMAND",
     "COMMAND_TIMES",
     "FOREIGN_MEMORY",
@@ -25,9 +29,13 @@ __all__ = [
     "LAUNCHERS",
     "MEMORY_KINDS",
     "PERSISTING_CACHE",
+    "RANGES",
     "TELEMETRY",
+    "TRACE",
+    "TRACES",
     "Activity",
     "Telemetry",
+    "Traced",
     "plain_format",
 ]
 
@@ -70,7 +78,7 @@ class LAUNCHERS(Protocol):
 
 
 class COMMAND(Protocol):
-    """A queued command that the driver timed."""
+    """A queued command that the driver timed. It may also have `queued_ns()`: when it was queued, on that clock."""
 
     def is_done(self) -> bool: ...
 
@@ -200,6 +208,53 @@ class ACTIVITY(Protocol):
     """On a context: the driver's own record of all work, whoever queued it."""
 
     def open_activity_log(self) -> ACTIVITY_LOG: ...
+
+
+class Traced(NamedTuple):
+    """Some of a driver's records. Times are on the clock of `time.perf_counter_ns`."""
+
+    names: list[tuple[str, bool]]
+    """Each name, and whether it is a kernel's."""
+    commands: NDArray[np.int64]
+    """Rows of: a position in `names`, the device's index, its stream's number, start, end, the call's id."""
+    calls: NDArray[np.int64]
+    """The host's calls that queued them, which may come in another batch. Rows of: id, native thread id, start, end."""
+    lost: int
+
+
+class TRACE(Protocol):
+    def wait(self) -> None:
+        """Until all devices in use are idle."""
+
+    def flush(self) -> None:
+        """Delivers finished records, without waiting."""
+
+    def close(self) -> None:
+        """Delivers the rest. Unfinished commands count as lost."""
+
+
+@runtime_checkable
+class TRACES(Protocol):
+    """On a backend's module: a running record of all work on its devices, whoever queued it."""
+
+    def open_trace(self, receive: Callable[[Traced], None]) -> TRACE | None:
+        """None if there is no driver. It starts none. `receive` is called from any thread."""
+
+
+@runtime_checkable
+class RANGES(Protocol):
+    """On a backend's module: its vendor's tools show named ranges of a host thread."""
+
+    def range_markers(self) -> tuple[Callable[[bytes], object], Callable[[], object]] | None:
+        """Push and pop; None if their library is absent."""
+
+
+@runtime_checkable
+class CAPTURE_RANGE(Protocol):
+    """On a context: it tells an outside profiler when to collect. The calls do not nest."""
+
+    def start_capture_range(self) -> None: ...
+    def stop_capture_range(self) -> None: ...
 
 
 class GRAPH(Protocol):

@@ -46,14 +46,22 @@ def format_bytes(count: float) -> str:
     return f"{count:,.0f} {unit}" if unit == "bytes" else f"{count:,.1f} {unit}"
 
 
+def format_ms(ms: float) -> str:
+    return f"{ms * 1000:.2f} µs" if ms < 1 else f"{ms:,.3f} ms"
+
+
 def printable(text: object) -> str:
     """The text with control characters spelled out, so that it cannot steer a terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in str(text))
 
 
+def one_line(text: object) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", " ")
+
+
 def format_table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
     """Aligned columns; those in `right` to the right. No cell is cut short."""
-    cells = [[printable(cell).replace("\n", "\\n").replace("\t", " ") for cell in row] for row in rows]
+    cells = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
         "  ".join(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import itertools
 import sys
 import threading
 import weakref
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, TypeVar, cast
 
 from spoc import registry
-from spoc.abilities import FOREIGN_QUEUES, ForeignQueue
+from spoc.abilities import COMMAND, FOREIGN_QUEUES, ForeignQueue
 from spoc.errors import (
     ArgumentTypeError,
     CompileError,
@@ -43,6 +44,8 @@ class Stream:
     def __init__(self, device: Device, queue: QUEUE) -> None:
         self.device = device
         self._queue = queue
+        self._key = device, next(device._stream_numbers)  # names it in a profile, without keeping it alive
+        self._last_command: Callable[[], COMMAND] | None = getattr(queue, "last_command", None)
         self._is_lent = False  # outside code may queue commands that spoc does not see
         # These belong to `spoc.memory.ordering`.
         self._is_sole = False
@@ -95,6 +98,7 @@ class Device:
         self._find_callers_queue: Callable[[], ForeignQueue | None] = lambda: None
         self._streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
         self._adopted: dict[int, Stream] = {}
+        self._stream_numbers = itertools.count()
         self._parts: dict[object, Any] = {}
 
     @property

@@ -28,14 +28,20 @@ def backend_names() -> list[str]:
 
 def load_backend(name: str) -> BACKEND:
     global _loaded_by
+    refuse_forked_child()
+    backend = import_backend(name)
+    _loaded_by = os.getpid()
+    return backend
+
+
+def import_backend(name: str) -> BACKEND:
+    """For abilities that start no driver, so that the process may still fork."""
     module = _BUILT_IN.get(name) or _plugins().get(name)
     if module is None:
         raise UnknownDeviceError(
             f"There is no backend called {name!r}. Choose from {', '.join(backend_names())}; "
             "`spoc devices` lists their devices."
         )
-    refuse_forked_child()
-    _loaded_by = os.getpid()
     try:
         return cast(BACKEND, importlib.import_module(module))
     except (ImportError, OSError) as error:

@@ -9,6 +9,7 @@ import pytest
 import tuning_problems
 
 import spoc
+from spoc import cli
 from spoc.compiler.build import compile_binary, prepare
 from spoc.compiler.source import read_source
 from spoc.protocol import Language
@@ -85,6 +86,21 @@ def command(python, tmp_path):
         done = python("-m", "spoc", *args, env={"SPOC_CACHE_DIR": str(tmp_path / "cache"), **(env or {})}, check=check)
         assert "Traceback" not in done.stderr
         return done
+
+    return run
+
+
+@pytest.fixture
+def spoc_main(monkeypatch, capsys, tmp_path):
+    """Runs `spoc ...` in this process, which is quicker. Gives the exit code, the output and the errors."""
+
+    def run(*args):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["spoc", *map(str, args)])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        code, (output, errors) = ended.value.code, capsys.readouterr()
+        return (1, output, errors + code) if isinstance(code, str) else (code, output, errors)
 
     return run
 

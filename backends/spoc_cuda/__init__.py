@@ -5,6 +5,17 @@ from spoc_cuda.context import create_context
 from spoc_cuda.discovery import list_devices
 from spoc_cuda.events import Event as EVENT
 from spoc_cuda.events import EventPair as EVENT_PAIR
+from spoc_cuda.nvtx import range_markers
 from spoc_cuda.telemetry import read_telemetry
+from spoc_cuda.trace import open_trace
 
-__all__ = ["EVENT", "EVENT_PAIR", "create_compiler", "create_context", "list_devices", "read_telemetry"]
+__all__ = [
+    "EVENT",
+    "EVENT_PAIR",
+    "create_compiler",
+    "create_context",
+    "list_devices",
+    "open_trace",
+    "range_markers",
+    "read_telemetry",
+]

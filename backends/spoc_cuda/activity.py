@@ -25,7 +25,7 @@ def _subscribe() -> tuple[Any, int]:
         except cupti.cuptiError as error:
             raise UnavailableError(
                 f"CUPTI is taken or cannot start ({error}).",
-                f"Run outside nsys, ncu and torch.profiler. {_OTHERWISE}",
+                f"Run outside nsys, ncu and torch.profiler, and give `spoc profile` --no-cupti. {_OTHERWISE}",
             ) from None
     except (ImportError, RuntimeError, OSError) as error:
         raise UnavailableError(

@@ -9,7 +9,7 @@ from cuda.bindings import driver as cu
 
 from spoc.errors import WrongDeviceError
 from spoc.protocol import Binary
-from spoc_cuda import foreign, mapped, memory
+from spoc_cuda import foreign, mapped, memory, names
 from spoc_cuda.activity import ActivityLog
 from spoc_cuda.discovery import list_devices
 from spoc_cuda.driver import Driver
@@ -54,6 +54,7 @@ class Context:
         return int(self._driver.call(cu.cuPointerGetAttribute, ordinal, address)) if address else self._driver.index
 
     def load(self, binary: Binary, source: str) -> Function:
+        names.own_symbols.add(binary.symbol)
         return Function(self._driver, binary)
 
     def synchronize(self) -> None:
@@ -90,6 +91,12 @@ class Context:
 
     def open_activity_log(self) -> ActivityLog:
         return ActivityLog(self._driver)
+
+    def start_capture_range(self) -> None:
+        self._driver.call(cu.cuProfilerStart)
+
+    def stop_capture_range(self) -> None:
+        self._driver.call(cu.cuProfilerStop)
 
     def capture(self, queue: Queue, work: Callable[[], object]) -> Graph:
         return Graph(self._driver, queue, work)

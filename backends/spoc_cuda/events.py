@@ -35,6 +35,10 @@ class Event:
         call(cu.cuEventSynchronize, self.handle)
 
     def ms_since(self, earlier: Event) -> float:
+        elapsed: float
+        status, elapsed = _elapsed(earlier.handle, self.handle)
+        if not status:
+            return elapsed
         earlier.synchronize()
         self.synchronize()
         return float(call(cu.cuEventElapsedTime, earlier.handle, self.handle))

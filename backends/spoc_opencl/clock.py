@@ -36,7 +36,7 @@ class Clock:
         """Queues a command whose end marks that moment."""
         return self._calibration[0]
 
-    @property
+    @functools.cached_property
     def tick_ns(self) -> float:
         return self._calibration[1]
 

@@ -8,10 +8,12 @@ import pyopencl as cl
 
 from spoc.protocol import DeviceInfo
 from spoc_opencl.clock import Clock, Stamper
-from spoc_opencl.driver import translating
+from spoc_opencl.driver import error_for, translating
 
 if TYPE_CHECKING:
     from spoc_opencl.queue import Queue
+
+_START, _END = cl.profiling_info.START, cl.profiling_info.END
 
 
 @translating
@@ -73,6 +75,8 @@ class EventPair:
 
 
 class Command:
+    __slots__ = ("_clock", "_event")
+
     def __init__(self, event: Any, clock: Clock) -> None:
         self._event = event
         self._clock = clock
@@ -80,9 +84,18 @@ class Command:
     def is_done(self) -> bool:
         return has_ended(self._event)
 
-    @translating
     def interval_ns(self) -> tuple[int, int]:
-        self._event.wait()
-        start, end, tick = self._event.profile.start, self._event.profile.end, self._clock.tick_ns
+        # Profiling calls this for every launch, so it avoids the wrappers' cost.
+        try:
+            self._event.wait()
+            start, end = self._event.get_profiling_info(_START), self._event.get_profiling_info(_END)
+        except cl.Error as error:
+            raise error_for(error) from error
+        tick = self._clock.tick_ns
         # Timestamps can pass 2**53, so they stay integers where they can.
         return (start, end) if tick == 1 else (round(start * tick), round(end * tick))
+
+    @translating
+    def queued_ns(self) -> int:
+        queued, tick = int(self._event.profile.queued), self._clock.tick_ns
+        return queued if tick == 1 else round(queued * tick)

@@ -17,6 +17,7 @@ from spoc.bench.session import open_session
 from spoc.bench.stopping import Deadline, warm_up
 from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError
+from spoc.profiling.display import Displayed
 
 # The chance of a false winner at one look. There are up to ten looks, which keeps the total near 2%.
 _RISK = 0.002
@@ -26,7 +27,7 @@ _LEAST_LEAD = 0.005
 
 
 @frozen(kw_only=True)
-class Comparison:
+class Comparison(Displayed):
     winner: str | None
     """The candidate that beats every other; None for a tie."""
     ties: tuple[str, ...]
@@ -44,12 +45,10 @@ class Comparison:
             _row(names[name].ljust(width), measured, self.ratios[name], self.intervals[name])
             for name, measured in self.measurements.items()
         ]
-        verdict = (
-            f"Tie: {', '.join(names[name] for name in self.ties)}"
-            if self.winner is None
-            else f"Winner: {names[self.winner]}"
-        )
-        return "\n".join([*lines, verdict])
+        return "\n".join([*lines, checks.printable(self._verdict())])
+
+    def _verdict(self) -> str:
+        return f"Tie: {', '.join(map(str, self.ties))}" if self.winner is None else f"Winner: {self.winner}"
 
 
 def _row(label: str, measured: Measurement, ratio: float, interval: tuple[float, float]) -> str:

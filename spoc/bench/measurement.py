@@ -10,16 +10,18 @@ from spoc.abilities import TELEMETRY, Telemetry
 from spoc.bench.intervals import is_tight, median_interval
 from spoc.bench.sampler import Sample, Sampler
 from spoc.bench.stopwatches import EVENT_PAIR_READING
+from spoc.checks import format_ms as format_ms
 from spoc.device import Device
 from spoc.discovery import same_hardware
 from spoc.profiling import is_enabled
+from spoc.profiling.display import Displayed
 
 NO_DEVICE_WORK = "no device work"
 SYNCHRONISES = "synchronises"
 
 
 @frozen(kw_only=True)
-class Measurement:
+class Measurement(Displayed):
     """A function's time on a device, from its first command's start to its last one's end."""
 
     device: str
@@ -47,10 +49,6 @@ class Measurement:
             if rate is not None and share is not None:
                 lines.append(f"{rate / 1e9:,.1f} {unit}, {share:.0%} of the measured peak")
         return "\n  ".join([*lines, *self.warnings])
-
-
-def format_ms(ms: float) -> str:
-    return f"{ms * 1000:.2f} µs" if ms < 1 else f"{ms:,.3f} ms"
 
 
 def read_telemetry(device: Device) -> Telemetry:

@@ -41,6 +41,7 @@ def measure(
     precision: float = 0.01,
     budget_ms: float = 1000.0,
     method: str = "event",
+    min_samples: int = 3,
 ) -> Measurement:
     """The device's time for `fn`, free of host delay and of the timer's own offset.
 
@@ -50,6 +51,7 @@ def measure(
     """
     flush = check_settings(device, setup, cache, method, precision, budget_ms)
     checks.function("fn", fn)
+    checks.whole_number("min_samples", min_samples, 1)
     for name, amount in (("flops", flops), ("bytes", bytes)):
         if amount is not None:
             checks.real_number(name, amount)
@@ -59,7 +61,7 @@ def measure(
         sampler = session.sampler(fn, setup)
         budget = Deadline(budget_ms)
         warm_up(session, [sampler], budget)
-        samples = sample_until_tight(sampler, precision, budget)
+        samples = sample_until_tight(sampler, precision, budget, min_samples)
         result = summarise(sampler, samples, precision, read_telemetry(device))
 
     if flops is not None and result.median_ms:

@@ -9,6 +9,7 @@ from spoc.compiler.build import compile_binary, prepare
 from spoc.compiler.kernel import Kernel
 from spoc.compiler.source import read_source
 from spoc.device import Device
+from spoc.profiling import feed
 
 
 @functools.cache
@@ -17,4 +18,5 @@ def own_kernel(device: Device, file: str | Path, name: str, **defines: Any) -> K
     text = prepare(read_source(Path(__file__).parent / file, device.backend), device.info.language, defines)
     kernel = Kernel(device, name, compile_binary(device._compiler, text, name, options.default_cache_dir()), text)
     kernel._profiled_as = None
+    feed.hidden_kernels.add(name)
     return kernel

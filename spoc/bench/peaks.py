@@ -9,9 +9,9 @@ from spoc.bench.rig import Work
 from spoc.bench.session import open_session
 from spoc.bench.stopping import Deadline
 from spoc.device import Device
-from spoc.errors import ArgumentError, UnsupportedError
+from spoc.errors import UnsupportedError
 from spoc.memory import empty, release_cached_memory
-from spoc.memory.dtypes import device_dtype
+from spoc.profiling.spans import arithmetic_name
 from spoc.protocol import DeviceKind, Feature
 
 _BUDGET_MS = 60.0
@@ -50,11 +50,9 @@ def peak_bytes_per_second(device: Device) -> float:
 
 def arithmetic_type(device: Device, dtype: Any) -> str:
     """The type in which this device does arithmetic on `dtype`."""
-    name = device_dtype(dtype).name
+    name = arithmetic_name(dtype)
     if name in ("float16", "bfloat16"):
         return "float16" if Feature.TENSOR_CORES in device.info.features else "float32"
-    if name not in ("float32", "float64"):
-        raise ArgumentError(f"dtype must be float16, bfloat16, float32 or float64, not {name}.")
     if name == "float64" and Feature.FLOAT64 not in device.info.features:
         raise UnsupportedError(f"{device.id} ({device.name}) has no float64. Use float32.")
     return name

@@ -48,10 +48,12 @@ def _is_steady(samples: list[Sample]) -> bool:
     return median_ms(samples[-_WINDOW:]) >= (1 - _STEADY_WITHIN) * median_ms(samples[-2 * _WINDOW : -_WINDOW])
 
 
-def sample_until_tight(sampler: Sampler, precision: float, budget: Deadline) -> list[Sample]:
+def sample_until_tight(
+    sampler: Sampler, precision: float, budget: Deadline, fewest: int = _FEWEST_SAMPLES
+) -> list[Sample]:
     samples: list[Sample] = []
-    next_look = _FEWEST_FOR_TIGHT
-    while len(samples) < _FEWEST_SAMPLES or not budget.has_passed:
+    next_look = max(_FEWEST_FOR_TIGHT, fewest)
+    while len(samples) < fewest or not budget.has_passed:
         samples.append(sampler.take())
         if len(samples) == next_look:
             if is_tight([sample.ms for sample in samples], precision):

@@ -1,9 +1,12 @@
-"""Events, timers and per-kernel statistics, written once over the backends' protocols."""
+"""Events, timers, per-kernel statistics and profiles, written once over the backends' protocols."""
 
 from spoc.profiling.events import DeviceEvent, create_event, destroy_event, record_event, synchronize_event
+from spoc.profiling.listening import Recording, record_profile
+from spoc.profiling.nsight import Profiler
+from spoc.profiling.profile import Profile, ProfileRow
 from spoc.profiling.recording import disable, enable, is_enabled, with_profiling
+from spoc.profiling.spans import span
 from spoc.profiling.statistics import (
-    KernelStats,
     avg_time_ms,
     get_kernel_stats,
     kernel_stats,
@@ -12,6 +15,7 @@ from spoc.profiling.statistics import (
     record_kernel_invocation,
     reset_stats,
 )
+from spoc.profiling.tallies import KernelStats
 from spoc.profiling.timers import (
     Timer,
     create_timer,
@@ -30,6 +34,10 @@ __all__ = [
     "EVENT_PAIR",
     "DeviceEvent",
     "KernelStats",
+    "Profile",
+    "ProfileRow",
+    "Profiler",
+    "Recording",
     "Timer",
     "avg_time_ms",
     "cpu_time",
@@ -47,7 +55,9 @@ __all__ = [
     "print_stats",
     "record_event",
     "record_kernel_invocation",
+    "record_profile",
     "reset_stats",
+    "span",
     "synchronize_event",
     "time",
     "timed",

@@ -3,77 +3,76 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
+from time import perf_counter_ns
 from typing import Any, TypeVar, overload
 
 from spoc import checks
-from spoc.abilities import COMMAND
 from spoc.device import Stream
-from spoc.profiling import statistics
+from spoc.profiling import feed, pending
 from spoc.profiling.timers import SparePairs
-from spoc.protocol import EVENT_PAIR
 
 T = TypeVar("T")
 
-_switch = threading.Lock()
+_switch = threading.RLock()
+_is_enabled = False
 # One stack for all threads: whichever scope ends last restores the state from before the first.
 _earlier_states: list[bool] = []
 
 
-class _TimedByDriver:
-    def __init__(self, command: COMMAND) -> None:
-        self._command = command
-        self.is_done = command.is_done
-
-    def take_ms(self) -> float:
-        start, end = self._command.interval_ns()
-        return (end - start) / 1e6
-
-
-class _TimedByPair:
-    def __init__(self, pair: EVENT_PAIR, spare: SparePairs) -> None:
-        self._pair, self._spare = pair, spare
-        self.is_done = pair.is_done
-
-    def take_ms(self) -> float:
-        try:
-            return self._pair.elapsed_ms()
-        finally:
-            self._spare.give_back(self._pair)
-
-
 def _record(stream: Stream, name: str, command: Callable[..., None], args: tuple[Any, ...]) -> None:
-    queue = stream._queue
-    if stream._is_capturing():  # the command does not run now
+    # Written out, since all of this is added to every launch.
+    is_fed = feed.sinks and stream.device.backend not in feed.traced_backends
+    if not (is_fed or _is_enabled) or stream._is_capturing():  # a captured command does not run now
         command(*args)
         return
-    if last_command := getattr(queue, "last_command", None):
+    before = perf_counter_ns() if is_fed else 0
+    timing: Any
+    if stream._last_command:
         command(*args)
-        statistics.add_pending(name, _TimedByDriver(last_command()))
-        return
-    spare = stream.device._part(SparePairs)
-    pair = spare.take()
-    try:
-        pair.start(queue)
-        command(*args)
-        pair.stop(queue)
-    except BaseException:
-        spare.give_back(pair)
-        raise
-    statistics.add_pending(name, _TimedByPair(pair, spare))
+        timing, start = stream._last_command(), None
+    else:
+        queue = stream._queue
+        try:
+            timing = stream.device._parts[SparePairs].pairs.pop()
+        except LookupError:
+            timing = stream.device._part(SparePairs).take()
+        try:
+            start = timing.start(queue)
+            command(*args)
+            timing.stop(queue)
+        except BaseException:
+            stream.device._part(SparePairs).give_back(timing)
+            raise
+    call = (feed.this_thread.track, before, perf_counter_ns()) if is_fed else None
+    pending.commands.append((name, stream._key, timing, start, _is_enabled, call))
+    if len(pending.commands) >= pending.next_look:
+        pending.read_older()
+
+
+def update_recorder() -> None:
+    """A profile needs the recorder too, whatever the switch says."""
+    with _switch:
+        Stream._recorder = _record if _is_enabled or feed.sinks else None
+
+
+def _turn(on: bool) -> None:
+    global _is_enabled
+    _is_enabled = on
+    update_recorder()
 
 
 def enable() -> None:
     """Turns profiling on, in all threads."""
-    Stream._recorder = _record
+    _turn(True)
 
 
 def disable() -> None:
     """Turns profiling off. The statistics stay."""
-    Stream._recorder = None
+    _turn(False)
 
 
 def is_enabled() -> bool:
-    return Stream._recorder is not None
+    return _is_enabled
 
 
 @contextlib.contextmanager
@@ -85,7 +84,7 @@ def _profiling() -> Iterator[None]:
         yield
     finally:
         with _switch:
-            (enable if _earlier_states.pop() else disable)()
+            _turn(_earlier_states.pop())
 
 
 @overload

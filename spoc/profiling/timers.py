@@ -99,8 +99,8 @@ class SparePairs:
         except IndexError:
             return self._create()
 
-    def give_back(self, pair: EVENT_PAIR) -> None:
-        if len(self.pairs) < self._MOST:
-            self.pairs.append(pair)
-        else:
+    def give_back(self, *pairs: EVENT_PAIR) -> None:
+        room = max(self._MOST - len(self.pairs), 0)
+        self.pairs.extend(pairs[:room])
+        for pair in pairs[room:]:
             pair.destroy()

@@ -1,1 +1,11 @@
-"""Shows results to people. Nothing here is public."""
+"""Saves, shows and compares results: profiles, measurements and tuning runs. See docs/reports.md."""
+
+from spoc.report.loading import load
+from spoc.report.page import write_html
+from spoc.report.plots import figures
+from spoc.report.regression import Change, Changes, compare
+from spoc.report.results import Results, gather
+from spoc.report.saving import save
+from spoc.report.trace import write_trace
+
+__all__ = ["Change", "Changes", "Results", "compare", "figures", "gather", "load", "save", "write_html", "write_trace"]

@@ -9,13 +9,15 @@ from attrs import field, frozen
 
 from spoc.bench.measurement import format_ms
 from spoc.checks import format_table, printable
+from spoc.profiling.device_record import DeviceRecord
+from spoc.profiling.display import Displayed
 from spoc.tuning.records import Trial, TrialStatus, format_params
 
 _ROWS = 5
 
 
 @frozen(kw_only=True, slots=False)
-class TuningResult:
+class TuningResult(Displayed):
     best: Trial
     default: Trial
     ties: tuple[Trial, ...]
@@ -25,6 +27,8 @@ class TuningResult:
     verified: bool
     """False if there was no reference, and candidates were only compared with each other."""
     _load: Callable[[], Callable[..., Any]] = field(repr=False, eq=False)
+    _name: str = field(default="", repr=False, eq=False)
+    _device: DeviceRecord | None = field(default=None, repr=False, eq=False)
 
     @functools.cached_property
     def kernel(self) -> Callable[..., Any]:
@@ -32,16 +36,16 @@ class TuningResult:
         return self._load()
 
     def __str__(self) -> str:
-        return _leading_trials(self)
+        return _as_text(self)
 
 
-def _first_line(message: str) -> str:
+def first_line(message: str) -> str:
     lines = message.splitlines() or [""]
     return next((line for line in lines if "error" in line), lines[0]).strip()
 
 
-def _leading_trials(result: TuningResult) -> str:
-    """The fastest few, the default, and one example of each kind of failure."""
+def leading_trials(result: TuningResult) -> list[list[str]]:
+    """A table of the fastest few and the default."""
     working = sorted((trial for trial in result.trials if trial.score is not None), key=lambda trial: trial.score or 0)
     # The finalists lead, since only their times were taken side by side.
     working.sort(key=lambda trial: (trial != result.best, trial not in result.ties))
@@ -56,12 +60,16 @@ def _leading_trials(result: TuningResult) -> str:
         notes = ", ".join(role for role, applies in roles.items() if applies)
         return [*map(str, trial.params.values()), format_ms(trial.time_ms or 0), notes]
 
-    names = list(result.best.params)
-    lines = [format_table([[*names, "Time", ""], *map(row, shown)], right=range(len(names) + 1))]
+    return [[*result.best.params, "Time", ""], *map(row, shown)]
+
+
+def _as_text(result: TuningResult) -> str:
+    """The leading trials, and one example of each kind of failure."""
+    lines = [format_table(leading_trials(result), right=range(len(result.best.params) + 1))]
     for status, count in Counter(trial.status for trial in result.trials).items():
         if status is not TrialStatus.OK:
             example = next(trial for trial in result.trials if trial.status is status)
             lines.append(
-                printable(f"{count} {status}, such as {format_params(example.params)}: {_first_line(example.message)}")
+                printable(f"{count} {status}, such as {format_params(example.params)}: {first_line(example.message)}")
             )
     return "\n".join(lines)

@@ -1,0 +1,83 @@
+"""Reads a buffer of CUPTI's records with NumPy.
+
+cupti-python takes microseconds for each field that is read, which would cost more than the launch itself.
+The offsets are those of cupti_activity.h, whose structures grow only at their ends.
+"""
+
+import ctypes
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spoc.abilities import Traced
+from spoc_cuda.names import kernel_name
+
+MEMCPY, MEMSET, DRIVER, RUNTIME, KERNEL, PEER_MEMCPY = 1, 2, 4, 5, 10, 22
+
+
+class Offsets(NamedTuple):
+    device_id: int
+    stream_id: int
+    correlation_id: int
+    start: int = 16
+    end: int = 24
+
+
+COMMANDS = {
+    KERNEL: Offsets(40, 48, 92),
+    MEMCPY: Offsets(32, 40, 44),
+    MEMSET: Offsets(32, 40, 44),
+    PEER_MEMCPY: Offsets(32, 40, 60),
+}
+KERNEL_NAME, COPY_KIND = 104, 4
+CALL_START, CALL_END, CALL_THREAD, CALL_ID = 8, 16, 28, 32
+
+_COPY_NAMES = {
+    **dict.fromkeys((1, 3), "copy to device"),
+    **dict.fromkeys((2, 4), "copy to host"),
+    **dict.fromkeys((5, 6, 7, 8), "copy on device"),
+    9: "copy on host",
+    10: "copy between devices",
+}
+
+
+def _name(kind: int, key: int) -> tuple[str, bool]:
+    if kind == KERNEL:
+        return kernel_name(ctypes.string_at(key).decode(errors="replace")) if key else "unnamed kernel", True
+    return "fill" if kind == MEMSET else _COPY_NAMES.get(key, "copy"), False
+
+
+def read_records(
+    buffer: NDArray[np.uint8], positions: NDArray[np.int64], to_host: Callable[[NDArray[np.int64]], NDArray[np.int64]]
+) -> Traced:
+    """`positions` are the records' offsets in the buffer, and `to_host` converts timestamps."""
+
+    def words(at: NDArray[np.int64]) -> NDArray[np.int64]:
+        return buffer.view(np.uint32)[at // 4].astype(np.int64)
+
+    def longs(at: NDArray[np.int64]) -> NDArray[np.int64]:
+        return buffer.view(np.int64)[at // 8]
+
+    kinds = words(positions)
+    names: list[tuple[str, bool]] = []
+    commands, lost = [], 0
+    for kind, offsets in COMMANDS.items():
+        found = positions[kinds == kind]
+        start, end = longs(found + offsets.start), longs(found + offsets.end)
+        is_timed = (start > 0) & (end >= start)
+        at, lost = found[is_timed], lost + int((~is_timed).sum())
+        keys = longs(at + KERNEL_NAME) if kind == KERNEL else buffer[at + COPY_KIND] * (kind != MEMSET)
+        distinct, name_at = np.unique(keys, return_inverse=True)
+        where = words(at + offsets.device_id), words(at + offsets.stream_id)
+        times = to_host(start[is_timed]), to_host(end[is_timed])
+        commands.append(np.column_stack([name_at + len(names), *where, *times, words(at + offsets.correlation_id)]))
+        names += [_name(kind, key) for key in distinct.tolist()]
+
+    at = positions[(kinds == DRIVER) | (kinds == RUNTIME)]
+    at = at[(longs(at + CALL_START) > 0) & (longs(at + CALL_END) >= longs(at + CALL_START))]
+    times = to_host(longs(at + CALL_START)), to_host(longs(at + CALL_END))
+    return Traced(
+        names, np.concatenate(commands), np.column_stack([words(at + CALL_ID), words(at + CALL_THREAD), *times]), lost
+    )

@@ -1,0 +1,151 @@
+"""A running record of all CUDA work in the process, from CUPTI. It starts no driver, so the program may still fork."""
+
+import contextlib
+import ctypes
+import re
+import sys
+import time
+from collections.abc import Callable
+from ctypes import POINTER, byref, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
+from typing import Any
+
+import numpy as np
+from cuda import pathfinder
+from cuda.bindings import driver as cu
+from numpy.typing import NDArray
+
+from spoc.abilities import Traced
+from spoc.errors import UnavailableError
+from spoc_cuda import records
+from spoc_cuda.driver import call
+
+_BUFFER_BYTES = 1 << 21
+_SYSTEM_THREAD_IDS, _FORCED = 1, 1
+_CALL_DOMAINS = {1: "cuptiActivityEnableDriverApi", 2: "cuptiActivityEnableRuntimeApi"}
+_CALLBACK_IDS = range(1, 2048)
+# Recording every call would also slow those that queue nothing.
+_QUEUES_WORK = re.compile(rb"cu(da)?(Launch(?!Host)|GraphLaunch|Memcpy|Memset)")
+
+_buffers: dict[int, NDArray[np.uint8]] = {}
+_open: list["Trace"] = []
+
+
+def _lend_buffer(address: Any, size: Any, most_records: Any) -> None:
+    buffer = np.zeros(_BUFFER_BYTES, np.uint8)
+    _buffers[buffer.ctypes.data] = buffer
+    address[0], size[0], most_records[0] = buffer.ctypes.data, _BUFFER_BYTES, 0
+
+
+def _take_buffer(context: int | None, stream: int, address: int, size: int, filled: int) -> None:
+    if (buffer := _buffers.pop(address, None)) is not None:
+        for trace in _open.copy():
+            trace.read(buffer, filled)
+
+
+# These live as long as the process, since CUPTI has no way to take a callback back.
+_BUFFER_CALLBACKS = (
+    ctypes.CFUNCTYPE(None, POINTER(c_void_p), POINTER(c_size_t), POINTER(c_size_t))(_lend_buffer),
+    ctypes.CFUNCTYPE(None, c_void_p, c_uint32, c_void_p, c_size_t, c_size_t)(_take_buffer),
+)
+_IGNORE = ctypes.CFUNCTYPE(None, c_void_p, c_uint32, c_uint32, c_void_p)(lambda *_: None)
+
+
+def _load_cupti() -> Any:
+    try:
+        found = pathfinder.load_nvidia_dynamic_lib("cupti").abs_path
+        return ctypes.CDLL(found or "libcupti.so.13")
+    except (RuntimeError, OSError, ValueError):
+        raise UnavailableError(
+            "CUPTI is not installed.", f"Run: {sys.executable} -m pip install --upgrade cupti-python cuda-pathfinder"
+        ) from None
+
+
+class Trace:
+    def __init__(self, receive: Callable[[Traced], None]) -> None:
+        self._receive = receive
+        self._cupti = cupti = _load_cupti()
+        subscriber = c_void_p()
+        with contextlib.ExitStack() as undo:
+            # CUPTI takes one subscriber. Subscribing first finds out, before another's records are stolen.
+            self._check(cupti.cuptiSubscribe(byref(subscriber), _IGNORE, None))
+            undo.callback(cupti.cuptiUnsubscribe, subscriber)
+            self._check(cupti.cuptiSetThreadIdType(_SYSTEM_THREAD_IDS))
+            self._check(cupti.cuptiActivityRegisterCallbacks(*_BUFFER_CALLBACKS))
+            self._first_reading = self._read_clocks()
+            _open.append(self)
+            undo.callback(_open.remove, self)
+            undo.callback(cupti.cuptiActivityFlushAll, _FORCED)
+            for kind in records.COMMANDS:
+                self._check(cupti.cuptiActivityEnable(kind))
+                undo.callback(cupti.cuptiActivityDisable, kind)
+            for domain, routine in _CALL_DOMAINS.items():
+                for number in self._calls_that_queue_work(domain):
+                    if getattr(cupti, routine)(number, 1) == 0:
+                        undo.callback(getattr(cupti, routine), number, 0)
+            self.close = undo.pop_all().close
+
+    def _check(self, status: int) -> None:
+        if status:
+            name = c_char_p()
+            self._cupti.cuptiGetResultString(status, byref(name))
+            raise UnavailableError(
+                f"CUPTI is taken or cannot start ({(name.value or b'').decode()}).",
+                "Run outside nsys, ncu and torch.profiler.",
+            )
+
+    def _calls_that_queue_work(self, domain: int) -> list[int]:
+        name, describe = c_char_p(), self._cupti.cuptiGetCallbackName
+        return [
+            n for n in _CALLBACK_IDS if not describe(domain, n, byref(name)) and _QUEUES_WORK.match(name.value or b"")
+        ]
+
+    def _read_clocks(self) -> tuple[int, int]:
+        """CUPTI's time and the host's, from the quickest of a few tries."""
+        stamp, tries = c_uint64(), []
+        for _ in range(5):
+            before = time.perf_counter_ns()
+            self._cupti.cuptiGetTimestamp(byref(stamp))
+            after = time.perf_counter_ns()
+            tries.append((after - before, stamp.value, (before + after) // 2))
+        return min(tries)[1:]
+
+    def read(self, buffer: NDArray[np.uint8], filled: int) -> None:
+        base, record, positions = buffer.ctypes.data, c_void_p(), []
+        step, arguments = self._cupti.cuptiActivityGetNextRecord, (c_void_p(base), c_size_t(filled), byref(record))
+        while filled and not step(*arguments):
+            positions.append(record.value)
+
+        (first_stamp, first_host), (stamp, host) = self._first_reading, self._read_clocks()
+        # An earlier torch.profiler leaves CUPTI counting processor cycles.
+        rate = (host - first_host) / max(stamp - first_stamp, 1)
+        rate = 1.0 if abs(rate - 1) < 0.01 else rate
+
+        def to_host(stamps: NDArray[np.int64]) -> NDArray[np.int64]:
+            return np.asarray(np.rint((stamps - first_stamp) * rate), np.int64) + np.int64(first_host)
+
+        traced, dropped = records.read_records(buffer, np.array(positions, np.int64) - base, to_host), c_size_t()
+        self._cupti.cuptiActivityGetNumDroppedRecords(None, 0, byref(dropped))
+        self._receive(traced._replace(lost=traced.lost + dropped.value))
+
+    def wait(self) -> None:
+        status, count = cu.cuDeviceGetCount()
+        for index in range(0 if status else count):  # it fails if the program never started CUDA
+            device = call(cu.cuDeviceGet, index)
+            if call(cu.cuDevicePrimaryCtxGetState, device):
+                call(cu.cuCtxPushCurrent, call(cu.cuDevicePrimaryCtxRetain, device))
+                try:
+                    call(cu.cuCtxSynchronize)
+                finally:
+                    cu.cuCtxPopCurrent()
+                    cu.cuDevicePrimaryCtxRelease(device)
+
+    def flush(self) -> None:
+        self._cupti.cuptiActivityFlushAll(0)
+
+
+def open_trace(receive: Callable[[Traced], None]) -> Trace | None:
+    try:
+        cu.cuDriverGetVersion()
+    except (RuntimeError, OSError):
+        return None
+    return Trace(receive)

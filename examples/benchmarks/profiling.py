@@ -1,0 +1,180 @@
+"""What profiling costs a launch, how its totals compare with torch.profiler's, and how long reports take.
+
+Name the parts to run: launches, pytorch, reports. By default it runs all that this machine can.
+"""
+
+import importlib.util
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from common import interleaved, report
+
+import spoc
+
+MARK = "__kernel void mark(__global int* x, int value) { x[0] = value; }"
+LAUNCHES = 2048
+
+
+def launches(device):
+    """Each reading includes the work of reading the times back, also what is left of it after the loop."""
+    kernel, x = spoc.compile_kernel(device, MARK, "mark"), spoc.zeros(device, 1, "int32")
+
+    def loop(then=lambda: None):
+        start = time.perf_counter()
+        for _ in range(LAUNCHES):
+            kernel(x, 1, grid=1, block=1)
+        spent = time.perf_counter() - start
+        device.synchronize()
+        start = time.perf_counter()
+        then()
+        return (spent + time.perf_counter() - start) / LAUNCHES * 1e6
+
+    def with_statistics():
+        spoc.reset_stats()
+        with spoc.with_profiling():
+            us = loop(spoc.kernel_stats)
+        assert spoc.get_kernel_stats("mark").invocations == LAUNCHES
+        return us
+
+    def with_profile(cupti):
+        with spoc.record_profile(cupti=cupti) as recording:
+            loop()  # CUPTI's first launches set up its buffers
+            spoc.profiling.listening.deliver()
+            us = loop(spoc.profiling.listening.deliver)
+        assert recording.profile.rows[0].calls == 2 * LAUNCHES
+        return us
+
+    # "Off" has to be held against a process that never profiled, so the two take turns.
+    code = f"import runpy; runpy.run_path({__file__!r})['launches_on_demand']({device.id!r})"
+    with subprocess.Popen(
+        [sys.executable, "-c", code],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        cwd=Path(__file__).parent,
+    ) as other:
+
+        def never_on():
+            print(file=other.stdin, flush=True)
+            return float(other.stdout.readline())
+
+        never_on(), loop(), with_statistics()
+        contenders = {
+            "never on": never_on,
+            "off": loop,
+            "off again": loop,
+            "with_profiling": with_statistics,
+            "record_profile(cupti=False)": lambda: with_profile(False),
+        }
+        us = interleaved(contenders, 21)
+        if device.backend == "cuda":  # apart, since CUPTI stays loaded
+            us |= interleaved({"record_profile()": lambda: with_profile(True)}, 9)
+            us |= interleaved({"off, after CUPTI": loop}, 9)
+        other.stdin.close()
+    noise = abs(us["off"] - us["off again"])
+    detail = f"{us['off']:.2f} against {us['never on']:.2f} µs; two readings of off differ by {noise:.2f}"
+    report("a launch with profiling off, less never on (µs)", us["off"] - us["never on"], detail=detail)
+    for name in list(us)[3:]:
+        report(f"added to a launch: {name} (µs)", us[name] - us["off"], at_most=None if "off" in name else 8)
+
+
+def launches_on_demand(device_id):
+    device = spoc.get_device(device_id)
+    kernel, x = spoc.compile_kernel(device, MARK, "mark"), spoc.zeros(device, 1, "int32")
+    for _ in sys.stdin:
+        start = time.perf_counter()
+        for _ in range(LAUNCHES):
+            kernel(x, 1, grid=1, block=1)
+        spent = time.perf_counter() - start
+        device.synchronize()
+        print(spent / LAUNCHES * 1e6, flush=True)
+
+
+def pytorch():
+    """The same steps of a small transformer under each profiler in turn."""
+    import torch
+
+    layer = torch.nn.TransformerEncoderLayer(512, 8, 2048, batch_first=True)
+    model = torch.nn.TransformerEncoder(layer, 2).cuda()
+    optimiser, x = torch.optim.AdamW(model.parameters(), 1e-5), torch.randn(16, 256, 512, device="cuda")
+
+    def train():
+        for _ in range(5):
+            optimiser.zero_grad()
+            model(x).square().mean().backward()
+            optimiser.step()
+        torch.cuda.synchronize()
+
+    def ours():
+        with spoc.record_profile() as recording:
+            train()
+        return {row.name: (row.calls, row.total_ms) for row in recording.profile.rows if row.kind == "kernel"}
+
+    def theirs():
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+            train()
+        events = [e for e in profiler.key_averages() if e.device_time_total and e.device_type.name == "CUDA"]
+        return {
+            e.key: (e.count, e.device_time_total / 1000) for e in events if not e.key.startswith(("Memcpy", "Memset"))
+        }
+
+    for _ in range(4):
+        train()
+    # Ours come first, since PyTorch can keep CUPTI once it has had it.
+    our_runs, their_runs = [ours() for _ in range(3)], [theirs() for _ in range(3)]
+    assert {name: calls for name, (calls, _) in our_runs[0].items()} == {n: c for n, (c, _) in their_runs[0].items()}
+    mine, peers = (
+        {name: statistics.median(run[name][1] for run in runs) for name in runs[0]} for runs in (our_runs, their_runs)
+    )
+    total, launched = sum(peers.values()), sum(calls for calls, _ in our_runs[0].values())
+    detail = f"{sum(mine.values()):.3f} against {total:.3f} ms; {launched} launches of {len(mine)} kernels"
+    report(
+        "kernels' total against torch.profiler's (%)",
+        abs(sum(mine.values()) / total - 1) * 100,
+        at_most=2,
+        detail=detail,
+    )
+    errors = {name: abs(mine[name] / ms - 1) * 100 for name, ms in peers.items()}
+    large = [error for name, error in errors.items() if peers[name] > total / 100]
+    report(f"the worst of the {len(large)} kernels over 1% of the time (%)", max(large), at_most=2)
+    report("the worst of all kernels (%)", max(errors.values()))
+
+
+def reports(device):
+    """`spoc report`, as a whole command, on saved profiles of real launches."""
+    kernels = [spoc.compile_kernel(device, MARK.replace("mark", f"mark{n}"), f"mark{n}") for n in range(20)]
+    x, secs = spoc.zeros(device, 1, "int32"), {}
+    with tempfile.TemporaryDirectory() as folder:
+        for count in (100_000, 1_000_000):
+            with spoc.record_profile() as recording:
+                for _ in range(count // 1000):
+                    with spoc.span("step"):
+                        for kernel in kernels * 50:
+                            kernel(x, 1, grid=1, block=1)
+                    device.synchronize()
+            spoc.report.save(recording.profile, saved := Path(folder, "profile.json"))
+            assert len(json.loads(saved.read_text())["timeline"]["row"]) == count + count // 1000
+            for flag in ("--html", "--trace"):
+                start, output = time.perf_counter(), Path(folder, "output")
+                subprocess.run(
+                    [sys.executable, "-m", "spoc", "report", saved, flag, output], check=True, capture_output=True
+                )
+                secs[flag, count] = time.perf_counter() - start, output.stat().st_size / 1e6
+    for flag in ("--html", "--trace"):
+        (small, small_mb), (large, large_mb) = secs[flag, 100_000], secs[flag, 1_000_000]
+        report(f"spoc report {flag}, 100,000 launches (s)", small, at_most=10, detail=f"{small_mb:.1f} MB")
+        report("a million, against that", large / small, at_most=12, detail=f"{large:.1f} s, {large_mb:.1f} MB")
+
+
+if __name__ == "__main__":
+    device = spoc.get_device()
+    has_pytorch = device.backend == "cuda" and importlib.util.find_spec("torch")
+    parts = {"launches": lambda: launches(device), "reports": lambda: reports(device), "pytorch": pytorch}
+    print(device.name, device.info.platform, device.info.driver)
+    for part in sys.argv[1:] or list(parts)[: 3 if has_pytorch else 2]:
+        parts[part]()

@@ -1,0 +1,67 @@
+"""The files that a command writes its results to."""
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from attrs import frozen
+
+from spoc import report
+from spoc.checks import one_line
+from spoc.errors import ArgumentError, SpocError
+from spoc.report.saving import refuse_to_replace_newer
+
+SaveOption = Annotated[
+    Path | None, typer.Option("--save", "-o", help="Save the results as JSON, for `spoc report` and `spoc compare`.")
+]
+TraceOption = Annotated[
+    Path | None, typer.Option("--trace", help="Write the timeline, for Perfetto: .json or .json.gz.")
+]
+HtmlOption = Annotated[Path | None, typer.Option("--html", help="Write a report, as one HTML file.")]
+
+
+@frozen(kw_only=True)
+class Outputs:
+    save: Path | None = None
+    trace: Path | None = None
+    html: Path | None = None
+
+    def _wanted(self) -> list[tuple[str, Path, Any]]:
+        every = (
+            ("--save", self.save, report.save),
+            ("--trace", self.trace, report.write_trace),
+            ("--html", self.html, report.write_html),
+        )
+        return [(flag, path, write) for flag, path, write in every if path is not None]
+
+    def check(self, inputs: Iterable[Any]) -> None:
+        """Before the work, which can take long."""
+        taken = {os.path.realpath(path): "which this command uses" for path in inputs if path}
+        for flag, path, _ in self._wanted():
+            folder = os.path.dirname(real := os.path.realpath(path))
+            is_special = os.path.exists(path) and not os.path.isfile(path)
+            if os.path.isdir(path) or not (is_special or (os.path.isdir(folder) and os.access(folder, os.W_OK))):
+                raise ArgumentError(
+                    f"Cannot write {str(path)!r}. Give {flag} a file's name, in a folder that exists and is writable."
+                )
+            if path.suffix == ".py":
+                raise ArgumentError(f"{flag} would overwrite the script {str(path)!r}. Put a file's name after {flag}.")
+            if real in taken:
+                raise ArgumentError(f"{flag} would overwrite {str(path)!r}, {taken[real]}. Choose another name.")
+            taken[real] = f"which {flag} writes"
+            refuse_to_replace_newer(path)
+
+    def write(self, results: report.Results) -> bool:
+        """Tries each, so that one failure loses no other. Returns whether all were written."""
+        is_complete = True
+        for _, path, write in self._wanted():
+            try:
+                write(results, path)
+                print(one_line(f"Wrote {path}"), file=sys.stderr)
+            except SpocError as error:
+                print(one_line(f"Error: {error}"), file=sys.stderr)
+                is_complete = False
+        return is_complete

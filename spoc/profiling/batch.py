@@ -1,0 +1,75 @@
+"""The form in which a profile's events travel from where they are read to where they are kept."""
+
+from collections.abc import Hashable, Iterable
+from enum import StrEnum
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Kind(StrEnum):
+    KERNEL = "kernel"
+    COPY = "copy"
+    """Copies and fills."""
+    RECORDED = "recorded"
+    """From `record_kernel_invocation`."""
+    SPAN = "span"
+
+
+class Label(NamedTuple):
+    kind: str
+    name: str
+    device: str = ""
+    flops: float = 0.0
+    bytes: float = 0.0
+    dtype: str = "float32"
+
+
+class Track(NamedTuple):
+    """A device's stream or, with no device, a host thread."""
+
+    device: str
+    number: int
+    title: str
+
+
+RECORDED_TRACK = Track("", 0, "Recorded by the program")
+
+
+class Batch(NamedTuple):
+    """Times are nanoseconds on the clock of `time.perf_counter_ns`."""
+
+    labels: list[Label]
+    tracks: list[Track]
+    slices: Floats = np.empty((0, 5))
+    """Rows of: label, track, start, duration, and the id of the call that queued it, or 0."""
+    calls: Floats = np.empty((0, 4))
+    """Rows of: id, track, start, duration."""
+    lost: int = 0
+    """Commands whose time could not be read."""
+
+
+def numbered(keys: Iterable[Key]) -> tuple[list[Key], list[int]]:
+    """The distinct keys, and each key's position among them."""
+    positions: dict[Key, int] = {}
+    numbers = [positions.setdefault(key, len(positions)) for key in keys]
+    return list(positions), numbers
+
+
+def columns(*values: Any) -> Floats:
+    """A table from its columns. A single number fills a column."""
+    table = np.empty((len(values[0]), len(values)))
+    for at, column in enumerate(values):
+        table[:, at] = column
+    return table
+
+
+def groups(keys: NDArray[Any]) -> list[tuple[int, NDArray[np.intp]]]:
+    """Each distinct key, with the positions that hold it, in order."""
+    order = np.argsort(keys, kind="stable")
+    distinct, firsts = np.unique(keys[order], return_index=True)
+    return list(zip(map(int, distinct), np.split(order, firsts[1:]), strict=False))

@@ -1,0 +1,57 @@
+"""Puts a device's commands on the host's clock, without ever waiting for the device to do so."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spoc.device import Device
+from spoc.profiling.batch import Floats
+from spoc.profiling.timers import SparePairs
+from spoc.protocol import EVENT, EVENT_PAIR
+
+
+class DeviceClock:
+    """Counts the device's time from its first command, and keeps the offset from that to the host's.
+
+    The offset moves only as far as causality demands, which is enough to follow drift: no command starts
+    before its launch, or ends after it was seen to be done.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self._spare = device._part(SparePairs)
+        self._offset_ns = -math.inf
+        self._zero_ns: int | None = None
+        self._anchor: tuple[EVENT_PAIR, EVENT, float] | None = None
+
+    def since_zero(self, stamps_ns: Sequence[int]) -> Floats:
+        """For timestamps, which can be too large for a float."""
+        zero = self._zero_ns = stamps_ns[0] if self._zero_ns is None else self._zero_ns
+        return np.array([stamp - zero for stamp in stamps_ns], np.float64)
+
+    def since_anchor(self, first_pair: EVENT_PAIR, starts: Sequence[EVENT]) -> Floats:
+        """For events, which tell only the time between two. It keeps the first pair, as the next anchor.
+
+        The anchor moves on because drivers give that time in single precision.
+        """
+        first, first_ns = starts[0], 0.0
+        if self._anchor:
+            pair, event, anchor_ns = self._anchor
+            first_ns = anchor_ns + first.ms_since(event) * 1e6
+            self._spare.give_back(pair)
+        first_ns = first_ns if math.isfinite(first_ns) else 0.0
+        self._anchor = first_pair, first, first_ns
+        return np.array([first_ns, *[first_ns + start.ms_since(first) * 1e6 for start in starts[1:]]])
+
+    def learn_from(self, command: Any, called_ns: float, returned_ns: float) -> None:
+        """A driver that says when it queued a command gives the offset to within that call's length."""
+        if hasattr(command, "queued_ns"):
+            (queued,) = self.since_zero([command.queued_ns()])
+            self._offset_ns = min(max(self._offset_ns, called_ns - queued), returned_ns - queued)
+
+    def on_host(self, starts: Floats, durations: Floats, called: Floats) -> Floats:
+        latest = time.perf_counter_ns() - float((starts + durations).max())
+        self._offset_ns = max(min(self._offset_ns, latest), float((called - starts).max()))
+        return starts + self._offset_ns

@@ -1,0 +1,149 @@
+"""Gathers batches into a `Profile`, in bounded memory. Totals count every event, also past the bound."""
+
+import math
+import threading
+import time
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from spoc.profiling.batch import Batch, Floats, Kind, Label, Track, groups
+from spoc.profiling.profile import Profile, ProfileRow
+from spoc.profiling.timeline import build_timeline, work_in_spans
+
+MAX_EVENTS = 1 << 20
+OTHER_NAMES = "(other names)"
+_MOST_NAMES = 4096
+_MOST_SAMPLES = 2000
+# Figures are updated for this many events at once, so that each name's share of the cost is small.
+_EVENTS_AT_ONCE = 1 << 14
+
+
+class _Figures:
+    def __init__(self, label: Label) -> None:
+        self.label = label
+        self.calls, self.total, self.squares = 0, 0.0, 0.0
+        self.least, self.most = math.inf, 0.0
+        self.flops = self.bytes = 0.0
+        self.samples = np.empty(0)
+
+    def add(self, times_ms: Floats, random: np.random.Generator) -> None:
+        earlier, count, mean = self.calls, len(times_ms), float(times_ms.mean())
+        # Chan's update: a plain sum of squares cancels when the spread is small.
+        step = mean - self.total / earlier if earlier else 0.0
+        self.squares += float(((times_ms - mean) ** 2).sum()) + step * step * earlier * count / (earlier + count)
+        self.calls, self.total = earlier + count, self.total + float(times_ms.sum())
+        self.least, self.most = min(self.least, float(times_ms.min())), max(self.most, float(times_ms.max()))
+        # A reservoir: every call so far is equally likely to be among the samples.
+        room = _MOST_SAMPLES - len(self.samples)
+        self.samples = np.concatenate([self.samples, times_ms[:room]])
+        places = random.integers(0, np.arange(earlier + room, self.calls) + 1)
+        self.samples[places[places < _MOST_SAMPLES]] = times_ms[room:][places < _MOST_SAMPLES]
+
+    def row(self, kept_ms: Floats) -> ProfileRow:
+        return ProfileRow(
+            name=self.label.name,
+            kind=str(self.label.kind),
+            device=self.label.device,
+            calls=self.calls,
+            total_ms=self.total,
+            median_ms=float(np.median(kept_ms if len(kept_ms) == self.calls else self.samples)),
+            std_ms=math.sqrt(self.squares / self.calls),
+            min_ms=self.least,
+            max_ms=self.most,
+            samples_ms=tuple(self.samples.tolist()),
+            flops=self.flops,
+            bytes=self.bytes,
+            dtype=self.label.dtype,
+        )
+
+
+class Collector:
+    def __init__(self, max_events: int) -> None:
+        self.began_ns = time.perf_counter_ns()
+        self._max_events = max_events
+        self._lock = threading.Lock()
+        self._random = np.random.default_rng(0)
+        self._rows: dict[tuple[str, str, str], int] = {}
+        self._figures: list[_Figures] = []
+        self._tracks: dict[tuple[str, int], int] = {}
+        self._titled: list[Track] = []
+        self._slices, self._calls, self._uncounted = [np.empty((0, 5))], [np.empty((0, 4))], [np.empty((0, 5))]
+        self._seen = self._seen_calls = self._counted = self._lost = 0
+
+    def add(self, batch: Batch) -> None:
+        with self._lock:
+            self._lost += batch.lost
+            label_at = batch.slices[:, 0].astype(np.intp)
+            rows = [self._row_for(label) for label in batch.labels]
+            for label, row, calls in zip(batch.labels, rows, np.bincount(label_at).tolist(), strict=False):
+                self._figures[row].flops += label.flops * calls
+                self._figures[row].bytes += label.bytes * calls
+            slices = batch.slices.copy()
+            slices[:, 0] = np.array(rows, np.intp)[label_at]
+            self._uncounted.append(slices)
+            self._keep(self._slices, slices, self._max_events - self._seen, batch.tracks)
+            self._keep(self._calls, batch.calls, self._max_events - self._seen_calls, batch.tracks)
+            self._seen, self._seen_calls = self._seen + len(slices), self._seen_calls + len(batch.calls)
+            if self._seen - self._counted >= _EVENTS_AT_ONCE or len(self._uncounted) >= _EVENTS_AT_ONCE:
+                self._count()
+
+    def _row_for(self, label: Label) -> int:
+        if label[:3] not in self._rows and len(self._rows) >= _MOST_NAMES:
+            label = Label(label.kind, OTHER_NAMES, label.device)
+        if label[:3] not in self._rows:
+            self._rows[label[:3]] = len(self._figures)
+            self._figures.append(_Figures(label))
+        return self._rows[label[:3]]
+
+    def _keep(self, kept: list[Floats], table: Floats, room: int, tracks: Sequence[Track]) -> None:
+        if room > 0 and len(table):
+            table = table[:room].copy()
+            table[:, 1] = np.array([self._track_for(track) for track in tracks])[table[:, 1].astype(np.intp)]
+            kept.append(table)
+
+    def _track_for(self, track: Track) -> int:
+        at = self._tracks.setdefault(track[:2], len(self._titled))
+        if at == len(self._titled):
+            self._titled.append(track)
+        elif not self._titled[at].title:
+            self._titled[at] = track
+        return at
+
+    def _count(self) -> None:
+        slices, self._uncounted = np.concatenate(self._uncounted), [np.empty((0, 5))]
+        for row, positions in groups(slices[:, 0]):
+            self._figures[row].add(slices[positions, 3] / 1e6, self._random)
+        self._counted = self._seen
+
+    def finish(self, notes: Sequence[str] = (), ended_ns: int | None = None) -> Profile:
+        wall_ms = ((ended_ns or time.perf_counter_ns()) - self.began_ns) / 1e6
+        with self._lock:
+            self._count()
+            slices, calls = np.concatenate(self._slices), np.concatenate(self._calls)
+            kept_ms = {row: slices[positions, 3] / 1e6 for row, positions in groups(slices[:, 0])}
+            order = sorted(range(len(self._figures)), key=lambda at: -self._figures[at].total)
+            rows = [self._figures[at].row(kept_ms.get(at, np.empty(0))) for at in order]
+            slices[:, 0] = np.argsort(order)[slices[:, 0].astype(np.intp)]
+            timeline = build_timeline(slices, calls, self._titled, self.began_ns)
+            dropped, lost = self._seen - len(slices), self._lost
+
+        notes = list(notes)
+        if dropped:
+            notes.append(
+                f"The timeline holds the first {len(slices):,} events, and {dropped:,} more were dropped from it. "
+                f"Totals count them all, and medians come from {_MOST_SAMPLES:,} random calls. To keep more, raise "
+                "--max-events or max_events=."
+            )
+        else:
+            is_span = np.array([row.kind == Kind.SPAN for row in rows], bool)
+            for at, (device, device_ms) in work_in_spans(timeline, is_span).items():
+                rows[at] = attrs.evolve(rows[at], device=device, device_ms=device_ms)
+        if lost:
+            notes.append(f"The driver gave no time for {lost:,} commands, which are left out: unfinished, or failed.")
+        if len(rows) > _MOST_NAMES:
+            notes.append(f"Names after the first {_MOST_NAMES:,} are counted together, as {OTHER_NAMES}.")
+        return Profile(
+            rows=tuple(rows), wall_ms=wall_ms, dropped=dropped, lost=lost, notes=tuple(notes), timeline=timeline
+        )

@@ -1,0 +1,145 @@
+"""Starts and stops the feed of events, and `record_profile`, which keeps them."""
+
+import contextlib
+import functools
+import math
+import threading
+import time
+from collections.abc import Iterator
+
+from spoc import checks, registry
+from spoc.abilities import TRACE, TRACES
+from spoc.errors import EventNotRecordedError, SpocError, UnavailableError
+from spoc.profiling import feed, pending
+from spoc.profiling.batch import Batch
+from spoc.profiling.collector import MAX_EVENTS, Collector
+from spoc.profiling.profile import Profile
+from spoc.profiling.recording import update_recorder
+
+# After a failure the device may be stuck in an endless kernel.
+PATIENCE_AFTER_FAILURE_SECS = 2.0
+
+_lock = threading.RLock()
+_delivering = threading.RLock()
+_traces: list[TRACE] = []
+_notes: list[str] = []
+
+
+def _open_traces() -> None:
+    for name in registry.backend_names():
+        try:
+            backend = registry.import_backend(name)
+        except UnavailableError:
+            continue
+        try:
+            if isinstance(backend, TRACES) and (trace := backend.open_trace(functools.partial(feed.send_traced, name))):
+                _traces.append(trace)
+                feed.traced_backends.add(name)
+        except UnavailableError as error:
+            _notes.append(f"On {name}, only spoc's own kernels and copies are seen. {error.reason} {error.remedy}")
+
+
+def listen(sink: feed.Sink, cupti: bool) -> list[str]:
+    """Returns notes on what cannot be seen. Listeners share the sources that the first one chose."""
+    with _lock:
+        if feed.sinks:
+            _wait(math.inf)
+            deliver()
+        else:
+            feed.send_host_slices()  # any that came late for the last profile
+            _notes.clear()
+            if cupti:
+                _open_traces()
+        feed.sinks.append(sink)
+        update_recorder()
+        return _notes.copy()
+
+
+def deliver(*, from_another_thread: bool = False) -> None:
+    """Sends on whatever has finished."""
+    with _delivering:
+        pending.read_finished(pairs_too=not from_another_thread)
+        feed.send_host_slices()
+        for trace in _traces:
+            trace.flush()
+
+
+def _wait(patience_secs: float) -> None:
+    """Never in a driver's call, which Ctrl-C could not end."""
+
+    def wait_for_traces() -> None:
+        for trace in _traces.copy():
+            with contextlib.suppress(SpocError):  # after a fault there is nothing to wait for
+                trace.wait()
+
+    waiter = threading.Thread(target=wait_for_traces, name="spoc profile", daemon=True)
+    try:
+        waiter.start()
+    except RuntimeError:  # Python 3.12 starts no thread at exit
+        if patience_secs == math.inf:
+            wait_for_traces()
+        elif _traces:
+            time.sleep(patience_secs / 10)
+    deadline, now = time.monotonic() + patience_secs, time.perf_counter_ns()
+    while (waiter.is_alive() or _unread(now)) and time.monotonic() < deadline:
+        time.sleep(0.001)
+        pending.read_finished()
+
+
+def _unread(launched_before_ns: int) -> int:
+    return sum(1 for *_, call in pending.commands.copy() if call and call[1] < launched_before_ns)
+
+
+def stop_listening(sink: feed.Sink, patience_secs: float) -> None:
+    with _lock:
+        now = time.perf_counter_ns()
+        try:
+            _wait(patience_secs)
+        finally:
+            with _delivering:
+                deliver()
+                sink(Batch([], [], lost=_unread(now)))
+                if feed.sinks == [sink]:
+                    feed.traced_backends.clear()
+                    while _traces:
+                        _traces.pop().close()
+                forget(sink)
+
+
+def forget(sink: feed.Sink) -> None:
+    feed.sinks[:] = [other for other in feed.sinks if other != sink]
+    update_recorder()
+
+
+class Recording:
+    """From `record_profile`."""
+
+    def __init__(self) -> None:
+        self._profile: Profile | None = None
+
+    @property
+    def profile(self) -> Profile:
+        if self._profile is None:
+            raise EventNotRecordedError("The profile is still being recorded. Read it after the `with` block.")
+        return self._profile
+
+
+@contextlib.contextmanager
+def record_profile(*, max_events: int = MAX_EVENTS, cupti: bool = True) -> Iterator[Recording]:
+    """Records the kernels, copies and spans of all threads. The end of the block waits for the devices.
+
+    With CUPTI it sees other libraries' work too; `cupti=False` leaves that free for another tool. Events past
+    `max_events` are counted, and left out of the timeline.
+    """
+    collector, recording = Collector(checks.whole_number("max_events", max_events, 0)), Recording()
+    notes = listen(collector.add, cupti)
+    collector.began_ns = time.perf_counter_ns()
+    patience_secs = PATIENCE_AFTER_FAILURE_SECS
+    try:
+        yield recording
+        patience_secs = math.inf
+    finally:
+        try:
+            stop_listening(collector.add, patience_secs)
+        finally:
+            recording._profile = collector.finish(notes)

@@ -1,0 +1,118 @@
+"""A profile: a table of where the time went, and the timeline behind it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from attrs import field, frozen
+from numpy.typing import NDArray
+
+from spoc.checks import format_ms, format_table, one_line
+from spoc.profiling.batch import Kind, Track
+from spoc.profiling.display import Displayed
+
+
+@frozen(kw_only=True)
+class ProfileRow:
+    """All calls of one name on one device."""
+
+    name: str
+    kind: str
+    """One of "kernel", "copy" (fills too), "recorded" and "span". A span's times are the host's."""
+    device: str
+    """Empty for what the program recorded itself. For a span, the device that ran its work, if just one did."""
+    calls: int
+    total_ms: float
+    median_ms: float
+    std_ms: float
+    min_ms: float
+    max_ms: float
+    samples_ms: tuple[float, ...] = field(repr=False)
+    """Every call's time, or a random choice of them if there are many."""
+    device_ms: float | None = None
+    """For a span, the total of the commands that were launched inside."""
+    flops: float = 0.0
+    bytes: float = 0.0
+    """For a span, the totals that it declared."""
+    dtype: str = "float32"
+
+
+@frozen(kw_only=True, eq=False)
+class Timeline:
+    """Columns with an entry for each event. Times are nanoseconds since the profile began."""
+
+    tracks: tuple[Track, ...]
+    row: NDArray[np.int64]
+    track: NDArray[np.int64]
+    start_ns: NDArray[np.int64]
+    duration_ns: NDArray[np.int64]
+    launch_track: NDArray[np.int64]
+    """The thread that launched it, or -1."""
+    launch_ns: NDArray[np.int64]
+    launch_duration_ns: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+
+@frozen(kw_only=True, eq=False)
+class Profile(Displayed):
+    rows: tuple[ProfileRow, ...]
+    """The largest total first."""
+    wall_ms: float
+    dropped: int
+    """Events that the rows count, but that came after the timeline was full."""
+    lost: int
+    """Commands whose time could not be read."""
+    notes: tuple[str, ...]
+    _timeline: Timeline = field(repr=False)
+
+    def __str__(self) -> str:
+        tables = [table for table in (command_table(self), span_table(self)) if len(table) > 1]
+        parts = [format_table(table, right=numeric_columns(table[0])) for table in tables]
+        return "\n\n".join([*parts, "\n".join(map(one_line, (summary(self), *self.notes)))])
+
+
+_WORDS = ("Kind", "Device", "Name", "Span")
+
+
+def numeric_columns(header: Sequence[str]) -> list[int]:
+    return [at for at, title in enumerate(header) if title not in _WORDS]
+
+
+def commands_of(profile: Profile) -> list[ProfileRow]:
+    return [row for row in profile.rows if row.kind != Kind.SPAN]
+
+
+def command_table(profile: Profile) -> list[list[str]]:
+    """The name comes last, since one can be longer than a line."""
+    rows = commands_of(profile)
+    total_ms = sum(row.total_ms for row in rows) or 1.0
+    table = [["Calls", "Total", "Share", "Median", "Spread", "Kind", "Device", "Name"]]
+    for row in rows:
+        figures = [f"{row.calls:,}", format_ms(row.total_ms), f"{row.total_ms / total_ms:.1%}"]
+        table.append([*figures, format_ms(row.median_ms), format_ms(row.std_ms), row.kind, row.device, row.name])
+    if len({row.device for row in rows} - {""}) < 2:
+        return [[*line[:-2], line[-1]] for line in table]
+    return table
+
+
+def span_table(profile: Profile) -> list[list[str]]:
+    table = [["Calls", "On host", "Median", "Spread", "On device", "Span"]]
+    for row in profile.rows:
+        if row.kind == Kind.SPAN:
+            times = map(format_ms, (row.total_ms, row.median_ms, row.std_ms))
+            table.append(
+                [f"{row.calls:,}", *times, "" if row.device_ms is None else format_ms(row.device_ms), row.name]
+            )
+    return table
+
+
+def summary(profile: Profile) -> str:
+    rows = [row for row in commands_of(profile) if row.device]
+    if not rows:
+        return f"No kernels or copies ran in {format_ms(profile.wall_ms)}. Other processes' are not seen."
+    calls, devices = sum(row.calls for row in rows), ", ".join(sorted({row.device for row in rows}))
+    return (
+        f"{calls:,} {'kernel or copy' if calls == 1 else 'kernels and copies'} took "
+        f"{format_ms(sum(row.total_ms for row in rows))} on {devices}, in a run of {format_ms(profile.wall_ms)}."
+    )

@@ -1,0 +1,117 @@
+"""The part that runs inside the profiled program."""
+
+import atexit
+import contextlib
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from typing import Any, NoReturn
+
+import attrs
+
+from spoc.profiling import listening
+from spoc.profiling.batch import Batch
+from spoc.profiling.device_record import describe_device
+from spoc.profiling.script import wire
+
+PERIOD_SECS = 0.1
+_LAST_WORDS_SECS = 2.0
+
+
+class _Sender:
+    """Only its own thread writes, so that no signal can cut a message in two."""
+
+    def __init__(self, pipe: int) -> None:
+        self._pipe: int | None = pipe
+        self._outbox: deque[Batch | dict[str, Any] | threading.Event] = deque()
+        self._wake = threading.Event()
+        self._described = {""}
+        self.post = self._outbox.append
+
+    def run(self) -> None:
+        while self._pipe is not None:
+            self._wake.wait(PERIOD_SECS)
+            self._wake.clear()
+            messages = [self._outbox.popleft() for _ in range(len(self._outbox))]
+            listening.deliver(from_another_thread=True)
+            messages += [self._outbox.popleft() for _ in range(len(self._outbox))]
+            for message in messages:
+                if not isinstance(message, threading.Event):
+                    self._write(message)
+            for message in messages:
+                if isinstance(message, threading.Event):
+                    message.set()
+
+    def _write(self, message: Batch | dict[str, Any]) -> None:
+        data = memoryview(wire.encode(message))
+        try:
+            while data and self._pipe is not None:
+                data = data[os.write(self._pipe, data) :]
+        except OSError:  # `spoc profile` is gone, and the program goes on without it
+            self.give_up()
+        if isinstance(message, Batch):
+            for device in {label.device for label in message.labels} - self._described:
+                self._described.add(device)
+                self._write({"device": attrs.asdict(describe_device(device))})
+
+    def send_now(self, patience_secs: float | None) -> None:
+        if self._pipe is not None:
+            self.post(sent := threading.Event())
+            self._wake.set()
+            sent.wait(patience_secs)
+
+    def give_up(self) -> None:
+        pipe, self._pipe = self._pipe, None
+        if pipe is not None:
+            listening.forget(self.post)
+            with contextlib.suppress(OSError):
+                os.close(pipe)
+
+    def finish(self) -> None:
+        if self._pipe is None:
+            return
+        has_failed = hasattr(sys, "last_value")
+        with contextlib.suppress(KeyboardInterrupt):
+            listening.stop_listening(self.post, listening.PATIENCE_AFTER_FAILURE_SECS if has_failed else math.inf)
+        self.post({"ended": time.perf_counter_ns()})
+        with contextlib.suppress(KeyboardInterrupt):
+            self.send_now(10 * _LAST_WORDS_SECS)
+        self.give_up()
+
+
+def start(pipe: int, cupti: bool) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        pipe = msvcrt.open_osfhandle(pipe, os.O_WRONLY)
+    os.set_inheritable(pipe, False)
+    sender, exit_now = _Sender(pipe), os._exit
+    notes = listening.listen(sender.post, cupti)
+    os.write(pipe, wire.encode({"began": time.perf_counter_ns(), "notes": notes}))
+    threading.Thread(target=sender.run, name="spoc profile", daemon=True).start()
+
+    def send_and_exit(status: int) -> NoReturn:
+        sender.send_now(_LAST_WORDS_SECS)
+        exit_now(status)
+
+    def send_and_die(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        sender.send_now(_LAST_WORDS_SECS)
+        signal.raise_signal(number)
+
+    def leave_forked_child_alone() -> None:
+        sender.give_up()
+        if signal.getsignal(signal.SIGTERM) is send_and_die:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    # Registered first, so that it runs after the program's own handlers. The other two ways out run none.
+    atexit.register(sender.finish)
+    os._exit = send_and_exit
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, send_and_die)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=leave_forked_child_alone)

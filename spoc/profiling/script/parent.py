@@ -1,0 +1,118 @@
+"""Starts the program, gathers what it sends, and passes signals on."""
+
+import contextlib
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from spoc.profiling.batch import Batch
+from spoc.profiling.collector import Collector
+from spoc.profiling.device_record import DeviceRecord
+from spoc.profiling.profile import Profile
+from spoc.profiling.script import wire
+
+_STARTUP = Path(__file__).with_name("startup")
+# A signal to the whole group has reached the program too, so it gets time to show that.
+_FORWARD_AFTER_SECS = 1.0
+# Python handles no signal while it waits for an endless kernel.
+_KILL_AFTER_SECS, _KILL_AT_SIGNAL = 30.0, 3
+
+
+class Outcome(NamedTuple):
+    profile: Profile
+    devices: list[DeviceRecord]
+    exit_code: int
+    """As a shell gives it: 128 and the signal's number, if one ended the program."""
+
+
+class _Receiver:
+    def __init__(self, max_events: int) -> None:
+        self.collector = Collector(max_events)
+        self.devices: list[DeviceRecord] = []
+        self.told: dict[str, Any] = {}
+
+    def run(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            for message in wire.decode(pipe):
+                if isinstance(message, Batch):
+                    self.collector.add(message)
+                elif "device" in message:
+                    self.devices.append(DeviceRecord(**message["device"]))
+                else:
+                    self.told |= message
+
+
+def _start(arguments: Sequence[str], pipe: int, cupti: bool, env: Mapping[str, str], stdout: Any) -> Any:
+    inherit: dict[str, Any] = {"pass_fds": [pipe]}
+    if sys.platform == "win32":
+        import msvcrt
+
+        os.set_inheritable(pipe, True)
+        pipe, inherit = msvcrt.get_osfhandle(pipe), {"close_fds": False}
+    earlier = os.environ.get("PYTHONPATH")
+    settings = {
+        "PYTHONPATH": os.pathsep.join(filter(None, (str(_STARTUP), earlier))),
+        "SPOC_PROFILE": json.dumps({"pipe": pipe, "cupti": cupti, "pythonpath": earlier}),
+    }
+    return subprocess.Popen(
+        [sys.executable, *arguments], env={**os.environ, **env, **settings}, stdout=stdout, **inherit
+    )
+
+
+def _hears_the_terminal() -> bool:
+    with contextlib.suppress(OSError, AttributeError):
+        return os.tcgetpgrp(0) == os.getpgrp()
+    return sys.platform == "win32"
+
+
+def _wait(process: Any, signals: list[tuple[int, float]]) -> int:
+    forwarded, kill_at = 0, math.inf
+    while True:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return int(process.wait(0.05))
+        if len(signals) >= _KILL_AT_SIGNAL or time.monotonic() > kill_at:
+            process.kill()
+        elif forwarded < len(signals) and time.monotonic() > signals[forwarded][1] + _FORWARD_AFTER_SECS:
+            number, forwarded = signals[forwarded][0], forwarded + 1
+            if number != signal.SIGINT:
+                kill_at = min(kill_at, time.monotonic() + _KILL_AFTER_SECS)
+            if number != signal.SIGINT or not _hears_the_terminal():
+                process.send_signal(number)
+
+
+def run_program(
+    arguments: Sequence[str], *, max_events: int, cupti: bool, env: Mapping[str, str], stdout: Any = None
+) -> Outcome:
+    """Runs `python arguments`. Ctrl-C and SIGTERM are left to the program; a third one kills it."""
+    receiver, signals = _Receiver(max_events), list[tuple[int, float]]()
+    with contextlib.ExitStack() as undo:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                earlier = signal.signal(number, lambda number, _: signals.append((number, time.monotonic())))
+                undo.callback(signal.signal, number, earlier)
+        from_child, to_parent = os.pipe()
+        reader = threading.Thread(target=receiver.run, args=(os.fdopen(from_child, "rb"),), daemon=True)
+        reader.start()
+        try:
+            process = _start(arguments, to_parent, cupti, env, stdout)
+        finally:
+            os.close(to_parent)
+        code = _wait(process, signals)
+        reader.join(5.0)  # a child of the program's may hold the pipe open
+
+        told, collector = receiver.told, receiver.collector
+        notes = list(told.get("notes", ["The profiler did not start in the program. Python's message above says why."]))
+        if code:
+            cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
+            loss = "" if "ended" in told else " Its last moments may be missing."
+            notes.append(f"The program ended with {cause}.{loss}")
+        collector.began_ns = told.get("began", collector.began_ns)
+        return Outcome(collector.finish(notes, told.get("ended")), receiver.devices, 128 - code if code < 0 else code)

@@ -1,0 +1,148 @@
+"""Reads saved results, and refuses a file that is not sound."""
+
+import json
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from spoc.bench import Measurement
+from spoc.compiler.source import PathLike
+from spoc.errors import ArgumentError, UnsupportedError
+from spoc.profiling.batch import Kind, Track
+from spoc.profiling.profile import Profile, ProfileRow, Timeline
+from spoc.report.environment import Environment
+from spoc.report.results import Results
+from spoc.report.roofline import Point
+from spoc.report.saving import COLUMNS, FORMAT, VERSION, newer_version
+from spoc.report.typed import Damage, field_of, read
+from spoc.tuning import Trial, TrialStatus, TuningResult
+from spoc.tuning.files import read_text
+from spoc.tuning.formats.table import as_path
+from spoc.tuning.records import params_key
+
+_MAKE_ONE = (
+    "Make one with --save on `spoc profile` or `spoc tune`, with spoc.report.save, or with the spoc_bench fixture."
+)
+_OTHER_KINDS = {
+    "traceEvents": "a trace, for Perfetto",
+    "runs": "an export of the tuning store",
+    "schema_version": "a T4 file",
+    "machine_info": "pytest-benchmark's",
+}
+
+
+def _parse(path: Path) -> Any:
+    text = read_text(path).strip()
+    if not text:
+        raise ArgumentError(f"{path} is empty. {_MAKE_ONE}")
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if not text.startswith("{"):
+            raise ArgumentError(f"{path} is not JSON, so it holds no results of spoc's. {_MAKE_ONE}") from None
+        raise ArgumentError(f"{path} is truncated or damaged: it is not valid JSON ({error}). Save it again.") from None
+
+
+def load(path: PathLike) -> Results:
+    """Reads what `save` wrote."""
+    data = _parse(path := as_path(path))
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        guess = next(
+            (f": it looks like {kind}" for key, kind in _OTHER_KINDS.items() if isinstance(data, dict) and key in data),
+            "",
+        )
+        raise ArgumentError(f"{path} is not a results file of spoc's{guess}. {_MAKE_ONE}")
+    try:
+        if (version := field_of(data, "version", int)) > VERSION:
+            raise newer_version(path, version)
+        return _results(data)
+    except Damage as damage:
+        raise ArgumentError(f"{path} is damaged: {damage}. Save it again.") from None
+
+
+def _results(data: dict[str, Any]) -> Results:
+    kind, notes = field_of(data, "kind", str), field_of(data, "notes", tuple[str, ...])
+    content: dict[str, Any]
+    if kind == "profile":
+        content = {"profile": _profile(data, notes)}
+    elif kind == "tuning":
+        content = {"tuning": _tuning(data), "notes": notes}
+    elif kind == "benchmark":
+        content = {"measurements": read_measurements(data), "notes": notes}
+    else:
+        raise Damage(f"kind cannot be {kind!r:.60}")
+    points = field_of(data, "roofline", tuple[Point, ...])
+    if not all(point.flops_per_second and point.bytes_per_second for point in points):
+        raise Damage("a rate on the roofline is 0")
+    title, environment = field_of(data, "title", str), field_of(data, "environment", Environment)
+    return Results(title=title, environment=environment, roofline=points, **content)
+
+
+def read_measurements(data: dict[str, Any]) -> tuple[tuple[str, Measurement], ...]:
+    named = tuple(
+        (field_of(entry, "name", str, f"measurements[{at}]"), read(Measurement, entry, f"measurements[{at}]"))
+        for at, entry in enumerate(field_of(data, "measurements", list))
+    )
+    if not named or not all(measured.samples_ms for _, measured in named):
+        raise Damage("samples are missing")
+    if len({(name, measured.device) for name, measured in named}) < len(named):
+        raise Damage("two measurements have the same name and device")
+    return named
+
+
+def _column(data: dict[str, Any], name: str, least: int, limit: int) -> Any:
+    values = field_of(data["timeline"], name, list, "timeline")
+    if not set(map(type, values)) <= {int} or (values and not least <= min(values) <= max(values) < limit):
+        raise Damage(f"timeline.{name} holds an impossible value")
+    return np.array(values, np.int64)
+
+
+def _profile(data: dict[str, Any], notes: tuple[str, ...]) -> Profile:
+    rows, tracks = field_of(data, "rows", tuple[ProfileRow, ...]), field_of(data, "tracks", tuple[Track, ...])
+    if not all(row.kind in list(Kind) and row.samples_ms for row in rows):
+        raise Damage("a row has no samples, or an unknown kind")
+    field_of(data, "timeline", dict)
+    ranges = {"row": (0, len(rows)), "track": (0, len(tracks)), "launch_track": (-1, len(tracks))}
+    columns = {name: _column(data, name, *ranges.get(name, (0, 2**62))) for name in COLUMNS}
+    if len(set(map(len, columns.values()))) > 1:
+        raise Damage("the timeline's columns differ in length")
+    order = np.lexsort((-columns["duration_ns"], columns["start_ns"]))
+    return Profile(
+        rows=rows,
+        wall_ms=field_of(data, "wall_ms", float),
+        dropped=field_of(data, "dropped", int),
+        lost=field_of(data, "lost", int),
+        notes=notes,
+        timeline=Timeline(tracks=tracks, **{name: column[order] for name, column in columns.items()}),
+    )
+
+
+def _no_kernel() -> NoReturn:
+    raise UnsupportedError("Saved results hold no kernel. Tune the problem again, which answers from the store.")
+
+
+def _tuning(data: dict[str, Any]) -> TuningResult:
+    trials = field_of(data, "trials", tuple[Trial, ...])
+    if any((trial.status is TrialStatus.OK) != bool(trial.time_ms) for trial in trials):
+        raise Damage("a trial's time does not go with its status")
+    by_key = {params_key(trial.params): trial for trial in trials}
+    named = [
+        field_of(data, "params", dict),
+        field_of(data, "default", dict),
+        *field_of(data, "ties", tuple[dict[str, Any], ...]),
+    ]
+    if not all(params_key(params) in by_key for params in named):
+        raise Damage("the winner, the default or a tie is not among the trials")
+    best, default, *ties = (by_key[params_key(params)] for params in named)
+    if not best.time_ms or any(trial.params.keys() != best.params.keys() for trial in trials):
+        raise Damage("the winner has no time, or the trials' parameters differ")
+    return TuningResult(
+        best=best,
+        default=default,
+        ties=tuple(ties),
+        trials=trials,
+        from_cache=field_of(data, "from_cache", bool),
+        verified=field_of(data, "verified", bool),
+        load=_no_kernel,
+    )

@@ -1,0 +1,124 @@
+"""`Results`: a profile, some measurements or a tuning run, with the environment that it was taken in."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import attrs
+from attrs import field, frozen
+
+from spoc import checks
+from spoc.bench import Comparison, Measurement
+from spoc.errors import ArgumentError, ArgumentTypeError
+from spoc.profiling import Profile
+from spoc.profiling.device_record import DeviceRecord, describe_device
+from spoc.profiling.display import Displayed
+from spoc.profiling.spans import arithmetic_name
+from spoc.report import roofline
+from spoc.report.environment import Environment, this_environment
+from spoc.report.tables import measurement_table, measurement_warnings
+from spoc.tuning import TuningResult
+
+
+@frozen(kw_only=True, eq=False)
+class Results(Displayed):
+    """From `gather` or `load`. It has one of `profile`, `measurements` and `tuning`."""
+
+    title: str
+    environment: Environment
+    profile: Profile | None = None
+    measurements: tuple[tuple[str, Measurement], ...] = ()
+    """With their names. A name can come once for each device."""
+    tuning: TuningResult | None = None
+    notes: tuple[str, ...] = ()
+    _roofline: tuple[roofline.Point, ...] = field(default=(), repr=False)
+
+    @property
+    def kind(self) -> str:
+        return "profile" if self.profile else "tuning" if self.tuning else "benchmark"
+
+    def __str__(self) -> str:
+        devices = ", ".join(map(str, self.environment.devices))
+        lines = [checks.one_line(f"{self.title}{' on ' * bool(devices)}{devices}"), ""]
+        if self.measurements:
+            lines.append(checks.format_table(measurement_table(self.measurements), right=range(4)))
+            lines += map(checks.one_line, measurement_warnings(self.measurements))
+        else:
+            lines.append(str(self.profile or self.tuning))
+        return "\n".join([*lines, *map(checks.one_line, self.notes)])
+
+
+Result: TypeAlias = Results | Profile | Measurement | Comparison | Mapping[str, Measurement] | TuningResult
+
+
+def of_profile(title: str, profile: Profile, devices: Iterable[DeviceRecord]) -> Results:
+    points = tuple(roofline.points_of_profile(profile))
+    return Results(title=title, environment=this_environment(devices), profile=profile, roofline=points)
+
+
+def of_measurements(
+    title: str, named: Iterable[tuple[str, Measurement]], devices: Iterable[DeviceRecord] | None = None
+) -> Results:
+    named = tuple(named)
+    return Results(
+        title=title,
+        environment=this_environment(devices or map(describe_device, {measured.device for _, measured in named})),
+        measurements=named,
+        roofline=tuple(point for pair in named for point in roofline.points_of_measurement(*pair)),
+    )
+
+
+def _of_tuning(title: str, result: TuningResult, flops: float, bytes: float, dtype: str) -> Results:
+    device = result._device or DeviceRecord(id="unknown")
+    trials = {"winner": result.best} | ({} if result.default == result.best else {"default": result.default})
+    points = [
+        p for name, t in trials.items() for p in roofline.points_for(name, device.id, t.time_ms, flops, bytes, dtype)
+    ]
+    return Results(title=title, environment=this_environment([device]), tuning=result, roofline=tuple(points))
+
+
+def _named(result: object) -> list[tuple[str, Measurement]]:
+    if not isinstance(result, Mapping) or not all(isinstance(value, Measurement) for value in result.values()):
+        raise ArgumentTypeError(
+            f"Expected a Profile, a Measurement or a dict of them, a Comparison or a TuningResult, not {result!r:.80}."
+            + " Pass the recording's .profile." * hasattr(type(result), "profile")
+        )
+    if not result:
+        raise ArgumentError('There are no measurements. Pass some, as {"name": spoc.bench.measure(...)}.')
+    return [(str(name), measured) for name, measured in result.items()]
+
+
+def gather(
+    result: Result,
+    title: str | None = None,
+    *,
+    flops: float | None = None,
+    bytes: float | None = None,
+    dtype: Any = "float32",
+) -> Results:
+    """Adds this environment, and a title. Every function here that takes a result calls it.
+
+    For a tuning run, the `flops` and `bytes` of one call put its winner on the roofline.
+    """
+    if title is not None and not isinstance(title, str):
+        raise ArgumentTypeError(f"title must be text, not {title!r}.")
+    if isinstance(result, TuningResult):
+        amounts = checks.real_number("flops", flops or 0), checks.real_number("bytes", bytes or 0)
+        return _of_tuning(title or result._name or "Tuning run", result, *amounts, arithmetic_name(dtype))
+    if flops is not None or bytes is not None:
+        raise ArgumentError("flops and bytes are for a tuning run. Give them to spoc.bench.measure or spoc.span.")
+    if isinstance(result, Results):
+        return result if title is None else attrs.evolve(result, title=title)
+    if isinstance(result, Profile):
+        return of_profile(title or "Profile", result, map(describe_device, {row.device for row in result.rows} - {""}))
+    if isinstance(result, Comparison):
+        results = of_measurements(title or "Comparison", _named(result.measurements))
+        return attrs.evolve(results, notes=(result._verdict(),))
+    if isinstance(result, Measurement):
+        result = {title or "measurement": result}
+    return of_measurements(title or "Benchmark", _named(result))
+
+
+def with_peaks(result: Result) -> Results:
+    results = gather(result)
+    points = (roofline.with_peaks(point, results.environment.device(point.device)) for point in results._roofline)
+    return attrs.evolve(results, roofline=tuple(points))

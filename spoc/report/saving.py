@@ -1,0 +1,87 @@
+"""Writes results as JSON. docs/formats.md describes the file."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from spoc.compiler.source import PathLike
+from spoc.errors import FormatVersionError
+from spoc.profiling import Profile
+from spoc.report.results import Result, Results, with_peaks
+from spoc.tuning import TuningResult
+from spoc.tuning.files import write_text
+from spoc.tuning.formats.table import as_path
+
+FORMAT = "spoc-results"
+VERSION = 1
+COLUMNS = ("row", "track", "start_ns", "duration_ns", "launch_track", "launch_ns", "launch_duration_ns")
+
+
+def _profile(profile: Profile) -> dict[str, Any]:
+    timeline = profile._timeline
+    return {
+        "wall_ms": profile.wall_ms,
+        "dropped": profile.dropped,
+        "lost": profile.lost,
+        "rows": [attrs.asdict(row, recurse=False) for row in profile.rows],
+        "tracks": [track._asdict() for track in timeline.tracks],
+        "timeline": {name: getattr(timeline, name).tolist() for name in COLUMNS},
+    }
+
+
+def _tuning(result: TuningResult) -> dict[str, Any]:
+    return {
+        "params": result.best.params,
+        "default": result.default.params,
+        "ties": [trial.params for trial in result.ties],
+        "from_cache": result.from_cache,
+        "verified": result.verified,
+        "trials": [attrs.asdict(trial) for trial in result.trials],
+    }
+
+
+def as_json(results: Results) -> dict[str, Any]:
+    data = {
+        "format": FORMAT,
+        "version": VERSION,
+        "kind": results.kind,
+        "title": results.title,
+        "environment": attrs.asdict(results.environment),
+        "notes": results.notes,
+        "roofline": [attrs.asdict(point) for point in results._roofline],
+    }
+    if results.profile:
+        return data | _profile(results.profile) | {"notes": [*results.profile.notes, *results.notes]}
+    if results.tuning:
+        return data | _tuning(results.tuning)
+    return data | {"measurements": [{"name": name, **attrs.asdict(m)} for name, m in results.measurements]}
+
+
+def as_text(results: Results) -> str:
+    """A line for each key: indenting would give a line to each of a million numbers."""
+    return "{\n" + ",\n".join(f' "{key}": {json.dumps(value)}' for key, value in as_json(results).items()) + "\n}\n"
+
+
+def newer_version(path: Path, version: int) -> FormatVersionError:
+    return FormatVersionError(
+        f"{path} has format version {version}, and this spoc knows up to {VERSION}. Upgrade spoc."
+    )
+
+
+def refuse_to_replace_newer(path: Path) -> None:
+    try:
+        text = path.read_bytes().replace(b"\0", b"") if path.is_file() else b""  # UTF-16 too
+    except (OSError, ValueError):
+        return
+    version = re.search(rb'"version"\s*:\s*(\d{1,9})', text)
+    if re.search(rb'"format"\s*:\s*"%s"' % FORMAT.encode(), text) and version and int(version[1]) > VERSION:
+        raise newer_version(path, int(version[1]))
+
+
+def save(result: Result, path: PathLike) -> None:
+    """Writes versioned JSON, with the raw samples and the environment. A file is replaced whole, or not at all."""
+    refuse_to_replace_newer(path := as_path(path))
+    write_text(path, as_text(with_peaks(result)))

@@ -1,0 +1,93 @@
+"""The parts of a report, for each kind of result."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from spoc.checks import format_ms
+from spoc.profiling import Profile
+from spoc.profiling.batch import Kind
+from spoc.profiling.profile import command_table, numeric_columns, span_table, summary
+from spoc.report.environment import Environment
+from spoc.report.markup import element, notes, section, table
+from spoc.report.results import Results
+from spoc.report.strips import colour_of
+from spoc.report.tables import measurement_table, measurement_warnings
+from spoc.tuning import Trial, TrialStatus, TuningResult
+from spoc.tuning.records import format_params
+from spoc.tuning.result import first_line, leading_trials
+
+_MOST_FAILURES_OF_A_REASON = 20
+_HOW_TO_GET_A_ROOFLINE = {
+    "profile": "spoc.span",
+    "benchmark": "spoc.bench.measure",
+    "tuning": "spoc.report.gather",
+}
+
+
+def of_profile(profile: Profile, plots: Mapping[str, str]) -> list[str]:
+    def rows_of(cells: list[list[str]], *, spans: bool) -> str:
+        colours = [colour_of(at) for at, row in enumerate(profile.rows) if (row.kind == Kind.SPAN) == spans]
+        return table(cells, numeric_columns(cells[0]), colours)
+
+    return [
+        element("p", summary(profile), "lead"),
+        notes(profile.notes),
+        section("Timeline", plots.get("timeline", "")),
+        section("Kernels and copies", rows_of(command_table(profile), spans=False)),
+        section("Spans", rows_of(span_table(profile), spans=True)),
+    ]
+
+
+def of_benchmark(results: Results) -> list[str]:
+    named = results.measurements
+    colours = [colour_of(at) for at in range(len(named))]
+    return [
+        section("Measurements", table(measurement_table(named), range(4), colours), notes(measurement_warnings(named)))
+    ]
+
+
+def _failures(result: TuningResult) -> str:
+    by_reason: dict[tuple[str, str], list[Trial]] = defaultdict(list)
+    for trial in result.trials:
+        if trial.status is not TrialStatus.OK:
+            by_reason[trial.status, first_line(trial.message)].append(trial)
+    parts = []
+    for (status, reason), trials in sorted(by_reason.items(), key=lambda item: (item[0][0], -len(item[1]))):
+        listed = [format_params(trial.params) for trial in trials[:_MOST_FAILURES_OF_A_REASON]]
+        listed += [f"and {len(trials) - len(listed)} more"] * (len(trials) > len(listed))
+        heading = element("summary", f"{len(trials)} × {status}: {reason}")
+        parts.append(f"<details>{heading}{element('pre', chr(10).join([*listed, '', trials[0].message]))}</details>")
+    return "".join(parts)
+
+
+def of_tuning(result: TuningResult, plots: Mapping[str, str]) -> list[str]:
+    best_ms, default_ms = result.best.time_ms or 0.0, result.default.time_ms
+    gain = f", {default_ms / best_ms:.2f}× as fast as the default" if default_ms and best_ms else ""
+    failed = sum(trial.status is not TrialStatus.OK for trial in result.trials)
+    leaders = leading_trials(result)
+    return [
+        element(
+            "p",
+            f"The winner takes {format_ms(best_ms)}{gain}. Trials: {len(result.trials):,}; failed: {failed:,}.",
+            "lead",
+        ),
+        notes(["There was no reference, so candidates were only compared with each other."] * (not result.verified)),
+        section("Leading trials", table(leaders, range(len(leaders[0]) - 1))),
+        section("Best time against trials", plots.get("progress", "")),
+        section("Each parameter's effect", plots.get("parameters", "")),
+        section("Failures", _failures(result)),
+    ]
+
+
+def roofline_hint(results: Results) -> str:
+    if results._roofline:
+        return element("p", "The device's peaks are unknown. Make the report on a machine that has it.", "hint")
+    return element("p", f"To draw one, give flops= and bytes= to {_HOW_TO_GET_A_ROOFLINE[results.kind]}.", "hint")
+
+
+def of_environment(environment: Environment) -> str:
+    lines = [
+        f"{device}: {device.compute_units} compute units, driver {device.driver}" for device in environment.devices
+    ]
+    lines.append(f"{environment.time}; spoc {environment.spoc}; Python {environment.python}; {environment.system}")
+    return section("Environment", *(element("p", line, "hint") for line in lines))
