@@ -14,7 +14,7 @@ from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.memory import Buffer
 from spoc.memory.borrowing import device_of
-from spoc.ops.operation import Choices
+from spoc.ops.choices import Choices
 from spoc.protocol import Dim3
 from spoc.tuning import Problem
 from spoc.tuning.checker import Checker

@@ -131,6 +131,21 @@ class Binary:
     compile_secs: float = 0.0
 
 
+@frozen(kw_only=True, cache_hash=True)
+class TensorLayout:
+    """How a copy engine sees an array, and the box that it moves at once. Axes run from the innermost."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    byte_strides: tuple[int, ...]
+    """For all axes but the innermost."""
+    box: tuple[int, ...]
+    """With `corners`, it is channels by pixels. Its first size, in bytes, is also the swizzle's."""
+    corners: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    """For a convolution's windows: how far their corners reach past the image's first and last pixel."""
+    steps: tuple[int, ...] | None = None
+
+
 @runtime_checkable
 class EVENT(Protocol):
     """A point in a queue. It can be recorded again, in any queue of its device."""

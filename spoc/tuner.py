@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from attrs import frozen
 
@@ -14,9 +14,10 @@ from spoc.bench.flush import cache_sizes
 from spoc.bench.peaks import peak_bytes_per_second, peak_flops_per_second
 from spoc.device import Device
 from spoc.discovery import get_device
-from spoc.errors import ArgumentError, ArgumentTypeError, SpocError, UnsupportedError
+from spoc.errors import ArgumentTypeError, SpocError
 from spoc.ops import KernelParams, Operation
-from spoc.ops.matmul.problem import case_to_tune, kernel_params, matmul_problem
+from spoc.ops.catalogue import problem_for
+from spoc.ops.problem import OperationTarget
 from spoc.protocol import Backend
 from spoc.report.progress import show_progress
 from spoc.tuning import Problem, Progress, TuningConfig, TuningResult, exports
@@ -110,22 +111,21 @@ class KernelTuner(Engine):
         progress: ProgressOption = False,
     ) -> KernelParams:
         """Tunes `spoc.ops.matmul` for an (m, k) by (k, n) product."""
-        case = case_to_tune(self.device, m, n, k, dtype)
-        result = self.tune(matmul_problem(self.device, case), retune=retune, progress=progress)
-        return kernel_params(self.device, case, result.best)
+        return self.tune_operation(Operation.MATMUL, (m, n, k), dtype, retune=retune, progress=progress)
 
     def tune_operation(
-        self, operation: Operation | str, input_shape: Sequence[int], dtype: Any = "float32"
+        self,
+        operation: Operation | str,
+        input_shape: Sequence[int],
+        dtype: Any = "float32",
+        *,
+        retune: bool = False,
+        progress: ProgressOption = False,
     ) -> KernelParams:
-        """For `Operation.MATMUL`, `input_shape` is (m, n, k)."""
-        if operation not in list(Operation):
-            raise ArgumentError(f"operation must be one of {', '.join(Operation)}, not {operation!r}.")
-        if operation != Operation.MATMUL:
-            raise UnsupportedError(f"spoc has no {operation} kernel. Tune your own with spoc.Problem.")
-        if not isinstance(input_shape, Sequence) or len(input_shape) != 3:
-            raise ArgumentError(f"For matmul, input_shape is (m, n, k), not {input_shape!r}.")
-        m, n, k = input_shape
-        return self.tune_matmul(m, n, k, dtype)
+        """Tunes one of `spoc.ops`. docs/operations.md gives each operation's `input_shape`."""
+        problem = problem_for(self.device, operation, input_shape, dtype)
+        result = self.tune(problem, retune=retune, progress=progress)
+        return cast(OperationTarget, problem._target).kernel_params(result.best)
 
     def save_cache(self) -> Path:
         """Makes sure that every result is on disk, and returns the store's path.

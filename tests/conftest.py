@@ -41,6 +41,12 @@ def cuda():
 
 
 @pytest.fixture
+def roomy_gpu(cuda):
+    """For arrays of more than 2³¹ elements."""
+    return cuda if cuda.info.total_memory >= 32 << 30 else pytest.skip("needs 32 GiB")
+
+
+@pytest.fixture
 def torch(cuda):
     module = pytest.importorskip("torch", reason="needs PyTorch")
     return module if module.cuda.is_available() else pytest.skip("needs PyTorch with CUDA")

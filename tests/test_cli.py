@@ -30,7 +30,7 @@ def test_tune_ends_with_the_winner_its_speed_its_gain_and_its_error(command):
     first = command(*words)
     assert "Tuning matmul" in first.stderr
     assert re.search(
-        r"(?s)Winner +\w+=.*Speed +[\d.,]+ GFLOP/s\nGain +[\d.]+× the default.*Error +\d.\de-0[78]", first.stdout
+        r"(?s)Winner +\w+=.*Speed +[\d.,]+ GFLOP/s.*Gain +[\d.]+× the default.*Error +\d.\de-0[78]", first.stdout
     )
     again = json.loads(command(*words, "--json").stdout)
     assert (again["from_cache"], again["shape"]) == (True, [64, 80, 48])
@@ -60,7 +60,7 @@ def test_cache_import_list_export_and_clear(command, tmp_path):
         ("tune matmul 8 8 8 --device cuda", "CUDA is unavailable"),
         ("tune matmul 0 8 8", "m must be at least 1"),
         ("tune matmul 8 -8 8", "n must be at least 1"),
-        ("tune matmul 8 8", "three whole numbers"),
+        ("tune matmul 8 8", "takes whole numbers"),
         ("tune matmul 900000 900000 900000", "does not fit"),
         ("tune matmul 8 8 8 --dtype half-float", "not a dtype"),
         ("tune matmul 8 8 8 --colour", "no option --colour"),

@@ -1,25 +1,18 @@
 """Every kernel that can run on CUDA compiles for sm_80 and sm_90a."""
 
+import random
 from pathlib import Path
 
-import attrs
-import fake_backend
 import pytest
+from operation_cases import DESCRIPTIONS, DTYPES, random_case
 
 import spoc
-from spoc.ops.matmul.case import Case
-from spoc.ops.matmul.problem import family_for, space_and_favourites
+from spoc.ops.draft import draft_for
+from spoc.ops.problem import candidates_of
+from spoc.ops.setting import Setting
 from spoc.testing import test_language
 
 ROOT = Path(spoc.__file__).parent.parent
-GPU = attrs.evolve(
-    fake_backend.INFO,
-    kind=spoc.DeviceKind.GPU,
-    features=frozenset(spoc.Feature),
-    compute_units=108,
-    max_threads_per_block=1024,
-    max_shared_bytes=163 << 10,
-)
 FILES = {
     "backends/spoc_cuda/hold.cu": [("spoc_hold", {})],
     "spoc/bench/flush.cl": [
@@ -31,15 +24,14 @@ FILES = {
     "spoc/tuning/checksum.cl": [("spoc_checksum", {"WORD": "uchar", "EACH": 64, "PAIRS": 32})],
     "spoc/testing/delay.cl": [("slow_add", {})],
 }
-THROUGH_PLANS = {"spoc/ops/matmul/shared_tiled.cl", "spoc/ops/matmul/tensor_core.cu"}
-NEVER_ON_CUDA = {"spoc/ops/matmul/register_tiled.cl", "backends/spoc_opencl/copy.cl"}
+NEVER_ON_CUDA = {"backends/spoc_opencl/copy.cl"}
 
 pytestmark = pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
 
 
 def test_each_kernel_file(nvrtc, target):
     found = {str(p.relative_to(ROOT)) for folder in ("spoc", "backends") for p in (ROOT / folder).rglob("*.c[lu]")}
-    assert found == FILES.keys() | THROUGH_PLANS | NEVER_ON_CUDA
+    assert {path for path in found if not path.startswith("spoc/ops/")} == FILES.keys() | NEVER_ON_CUDA
     for path, kernels in FILES.items():
         for name, defines in kernels:
             if target == "sm_90a" or not defines.get("WARPGROUP"):
@@ -51,13 +43,12 @@ def test_the_portable_subset(nvrtc, target):
         assert nvrtc(target, source, "f", {"UNROLL": 2}).log == ""
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
-@pytest.mark.parametrize("shape", [(4096, 4096, 4096), (50001, 50003, 37), (3, 20, 100)])
-def test_matmul(nvrtc, target, dtype, shape):
-    case = Case(*shape, dtype)
-    for info in (GPU, attrs.evolve(GPU, features=frozenset()))[: 1 + (shape[0] == 3)]:
-        family = family_for(info, dtype)
-        default = space_and_favourites(case, info, family)[1][0]
-        for launch in family.plan(case, default, (0, 0, 0)).launches:
-            binary = nvrtc(target, launch.source, launch.name, launch.defines)
-            assert (len(binary.parameters), binary.log) == (len(launch.args), "")
+@pytest.mark.parametrize("operation", list(spoc.Operation))
+def test_each_kernel_of_each_operation(nvrtc, target, operation):
+    rng, setting = random.Random(0), Setting(DESCRIPTIONS[target])
+    for dtype in DTYPES[target == "sm_80" :: 2]:
+        case = random_case(operation, rng, dtype)
+        for params in {c.params.get("KERNEL"): c.params for c in candidates_of(case, setting)}.values():
+            for launch in draft_for(case, setting, params).plan.launches:
+                binary = nvrtc(target, launch.source, launch.name, launch.defines)
+                assert (len(binary.parameters), binary.log) == (len(launch.args), "")

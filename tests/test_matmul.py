@@ -1,85 +1,94 @@
-import random
+import math
 
-import attrs
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from operation_cases import Guarded, among_nans, assert_close, dtypes, normal, offsets, sizes
 
 import spoc
-from spoc import options
-from spoc.compiler.plan import load_plan
-from spoc.ops.matmul import shared_tiled
-from spoc.ops.matmul.case import Case
-from spoc.ops.matmul.problem import family_for, space_and_favourites
 
-TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-5, "float64": 1e-13}
-sizes = st.one_of(st.integers(1, 200), st.integers(1, 40).map(lambda size: 8 * size))
-dtypes = st.sampled_from(list(TOLERANCES))
+ACTIVATIONS = {
+    None: lambda x: x,
+    "relu": lambda x: np.maximum(x, 0),
+    "gelu": lambda x: x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2,
+    "silu": lambda x: x / (1 + np.exp(-x)),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "tanh": np.tanh,
+}
 
 
 def operands(m, n, k, dtype):
-    rng = np.random.default_rng([m, n, k])
-    return [rng.standard_normal(shape).astype(spoc.device_dtype(dtype)) for shape in ((m, k), (k, n))]
+    return normal((m, k), dtype, 1), normal((k, n), dtype, 2)
 
 
 def assert_product(actual, a, b):
-    tolerance = TOLERANCES[a.dtype.name]
-    exact = a.astype(np.float64) @ b.astype(np.float64)
-    assert actual.dtype == a.dtype
-    np.testing.assert_allclose(actual.astype(np.float64), exact, rtol=tolerance, atol=tolerance * a.shape[1] ** 0.5)
+    assert_close(actual, a.astype(np.float64) @ b.astype(np.float64), a.dtype.name, a.shape[-1] ** 0.5)
 
 
-def among_nans(device, array, offset):
-    """A view `offset` elements into a buffer of NaNs, which shows any stray read or write."""
-    padded = np.full(array.size + 128 + offset, np.nan, array.dtype)
-    padded[64 + offset : -64] = array.reshape(-1)
-    whole = spoc.to_device(device, padded)
-    return whole, whole[64 + offset : -64].reshape(array.shape)
-
-
-@settings(max_examples=12)
-@given(m=sizes, n=sizes, k=sizes, dtype=dtypes, offsets=st.tuples(*[st.sampled_from([0, 0, 1])] * 3))
-def test_matmul_equals_numpys(device, m, n, k, dtype, offsets):
+@settings(max_examples=10)
+@given(sizes, sizes, sizes, dtypes, st.tuples(offsets, offsets, offsets), st.booleans(), st.booleans())
+def test_matmul_equals_numpys(device, m, n, k, dtype, shifts, turn_a, turn_b):
     a, b = operands(m, n, k, dtype)
-    whole, out = among_nans(device, np.full((m, n), np.nan, a.dtype), offsets[0])
-    assert spoc.ops.matmul(among_nans(device, a, offsets[1])[1], among_nans(device, b, offsets[2])[1], out=out) is out
+    out = Guarded.output(device, (m, n), dtype, shifts[0])
+    left, right = (
+        among_nans(device, a.T if turn_a else a, shifts[1]),
+        among_nans(device, b.T if turn_b else b, shifts[2]),
+    )
+    assert spoc.ops.matmul(left, right, out=out.view, transpose_a=turn_a, transpose_b=turn_b) is out.view
     assert_product(out.numpy(), a, b)
-    assert np.isnan(whole.numpy().astype(np.float32)).sum() == 128 + offsets[0]
 
 
-def check_a_random_configuration(device, info, family, case, seed):
-    params = space_and_favourites(case, info, family)[0].sample(random.Random(seed))
-    a, b = operands(case.m, case.n, case.k, case.dtype)
-    whole, out = among_nans(device, np.full((case.m, case.n), np.nan, a.dtype), 0)
-    plan = load_plan(device, family.plan(case, params, (0, 0, 0)), options.default_cache_dir())
-    plan([out, among_nans(device, a, 0)[1], among_nans(device, b, 0)[1]])
-    assert_product(out.numpy(), a, b)
-    assert np.isnan(whole.numpy().astype(np.float32)).sum() == 128
+@pytest.mark.parametrize(
+    ("shape", "dtype", "alpha", "beta", "activation"),
+    [
+        ((70, 136, 40), "bfloat16", 0.25, -2, "gelu"),
+        ((33, 51, 29), "float16", 1, 1, "silu"),
+        ((8, 24, 9000), "bfloat16", 0.01, 3, "relu"),  # split along k, on a GPU
+        ((8, 21, 9000), "float32", 0.01, 3, "tanh"),
+        ((70, 136, 40), "float64", -1, 0, "sigmoid"),
+        ((5, 7, 0), "float32", 2, 0.5, None),
+    ],
+)
+def test_the_epilogue(device, shape, dtype, alpha, beta, activation):
+    (a, b), bias = operands(*shape, dtype), normal(shape[1:2], dtype)
+    old = normal(shape[:2], dtype) if beta else np.full(shape[:2], np.nan, a.dtype)  # with beta 0, out is not read
+    out, (left, right, shift) = Guarded(device, old), (among_nans(device, x) for x in (a, b, bias))
+    spoc.ops.matmul(left, right, out=out.view, alpha=alpha, beta=beta, bias=shift, activation=activation)
+    a, b, bias, old = (np.nan_to_num(x.astype(np.float64)) for x in (a, b, bias, old))
+    assert_close(out.numpy(), ACTIVATIONS[activation](alpha * a @ b + beta * old + bias), dtype)
 
 
-@settings(max_examples=8)
-@given(case=st.builds(Case, sizes, sizes, sizes, dtypes), seed=st.integers(0, 1000))
-def test_any_valid_configuration_equals_numpys(device, case, seed):
-    check_a_random_configuration(device, device.info, family_for(device.info, case.dtype), case, seed)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_batches_broadcast_as_in_numpy(one_device, dtype):
+    for first, second in [((3,), (3,)), ((2, 3), ()), ((), (3,)), ((2, 1), (3,)), ((1,), (2, 1)), ((0,), (1,))]:
+        a, b = normal((*first, 17, 24), dtype), normal((*second, 24, 9), dtype)
+        assert_product(spoc.ops.matmul(spoc.to_device(one_device, a), spoc.to_device(one_device, b)).numpy(), a, b)
 
 
-@settings(max_examples=8)
-@given(case=st.builds(Case, sizes, sizes, sizes, dtypes), seed=st.integers(0, 1000), bits=st.sampled_from([32, 64]))
-def test_the_gpu_kernel_is_right_on_a_cpu_too(cpu, case, seed, bits):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Case, "index_bits", lambda _: bits)
-        check_a_random_configuration(cpu, attrs.evolve(cpu.info, kind="gpu"), shared_tiled, case, seed)
+def test_tf32_is_used_only_when_asked_for(cuda):
+    a, b = operands(200, 136, 500, "float32")
+    left, right, exact = spoc.to_device(cuda, a), spoc.to_device(cuda, b), a.astype(np.float64) @ b
+    products = (spoc.ops.matmul(left, right, tf32=tf32).numpy() for tf32 in (False, True))
+    full, short = (np.linalg.norm(product - exact) / np.linalg.norm(exact) for product in products)
+    assert full < 1e-6 < 1e-4 < short < 4e-4
+
+
+def test_another_librarys_transposed_view_is_taken_in_place(torch):
+    x, weight = torch.randn(3, 50, 72, device="cuda").half(), torch.randn(40, 72, device="cuda").half()
+    assert_product(spoc.ops.matmul(x, weight.T).numpy(), x.cpu().numpy(), weight.T.cpu().numpy())
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-def test_more_than_2_to_the_31_elements(cuda, dtype):
-    m, n, k = 66_000, 33_000, 9
-    if cuda.info.total_memory < 20 << 30:
-        pytest.skip("needs 20 GiB")
-    a, b = operands(m, n, k, dtype)
-    product = spoc.ops.matmul(spoc.to_device(cuda, a), spoc.to_device(cuda, b))
+def test_more_than_2_to_the_31_elements(roomy_gpu, dtype):
+    a, b = operands(66_000, 33_000, 9, dtype)
+    product = spoc.ops.matmul(spoc.to_device(roomy_gpu, a), spoc.to_device(roomy_gpu, b))
     assert_product(product[-3:].numpy(), a[-3:], b)
+    ones = np.zeros((33_000, 8), a.dtype)
+    ones[-8:] = np.eye(8)
+    assert np.array_equal(
+        spoc.ops.matmul(product, spoc.to_device(roomy_gpu, ones))[-1].numpy(), product[-1][-8:].numpy()
+    )
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(0, 3, 2), (3, 0, 2), (3, 2, 0)])
@@ -91,8 +100,8 @@ def test_empty_operands(one_device, m, n, k):
 def test_out_may_be_an_operand_and_a_stream_may_be_named(one_device):
     a, b = operands(40, 40, 40, "float32")
     left = spoc.to_device(one_device, a)
-    spoc.ops.matmul(left, spoc.to_device(one_device, b), out=left, stream=one_device.create_stream())
-    assert_product(left.numpy(), a, b)
+    spoc.ops.matmul(left, spoc.to_device(one_device, b), out=left, beta=1, stream=one_device.create_stream())
+    assert_close(left.numpy(), a.astype(np.float64) @ b + a, "float32", 6)
 
 
 def test_nan_and_infinity_reach_only_their_own_rows(device):
@@ -106,16 +115,24 @@ def test_nan_and_infinity_reach_only_their_own_rows(device):
 @pytest.mark.parametrize(
     ("misuse", "message"),
     [
-        (lambda new: (new((2, 3)), new((2, 3)), None), r"\(m, k\) and \(k, n\), and got \(2, 3\) and \(2, 3\)"),
-        (lambda new: (new(3), new((3, 2)), None), r"got \(3,\)"),
-        (lambda new: (new((2, 2)), new((2, 2), "float64"), None), "b is float64"),
-        (lambda new: (new((2, 2), "int32"), new((2, 2), "int32"), None), "not int32"),
-        (lambda new: (np.zeros((2, 2)), new((2, 2)), None), "a must be on a device"),
-        (lambda new: (new((2, 2)), new((2, 2)), new((2, 3))), r"out must have shape \(2, 2\)"),
-        (lambda new: (new((2, 2)), new((2, 2)), new((2, 2)).read_only()), "read-only"),
+        (lambda new: {"a": new((2, 3)), "b": new((2, 3))}, r"\(m, k\) and \(k, n\), and got \(2, 3\) and \(2, 3\)"),
+        (lambda new: {"a": new(2)}, r"got \(2,\)"),
+        (lambda new: {"a": new((2, 2, 2)), "b": new((3, 2, 2))}, "do not broadcast"),
+        (lambda new: {"b": new((2, 2), "float64")}, "b is float64"),
+        (lambda new: {"a": new((2, 2), "int32"), "b": new((2, 2), "int32")}, "not int32"),
+        (lambda new: {"a": np.zeros((2, 2))}, "a must be on a device"),
+        (lambda new: {"b": None}, "b must be on a device"),
+        (lambda new: {"out": new((2, 3))}, r"out must have shape \(2, 2\)"),
+        (lambda new: {"out": new((2, 2)).read_only()}, "read-only"),
+        (lambda new: {"bias": new(3)}, r"bias must have shape \(2,\)"),
+        (lambda new: {"beta": 1}, "Pass out="),
+        (lambda new: {"alpha": "2"}, "alpha must be a number"),
+        (lambda new: {"activation": "swish"}, "one of relu, gelu"),
     ],
 )
 def test_wrong_operands_show_what_was_expected(one_device, misuse, message):
-    a, b, out = misuse(lambda *spec: spoc.zeros(one_device, *spec))
+    def new(*spec):
+        return spoc.zeros(one_device, *spec)
+
     with pytest.raises(spoc.SpocError, match=message):
-        spoc.ops.matmul(a, b, out=out)
+        spoc.ops.matmul(**{"a": new((2, 2)), "b": new((2, 2))} | misuse(new))

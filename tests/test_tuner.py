@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 import spoc
-from spoc.ops import operation
-from spoc.ops.matmul.case import Case
-from spoc.ops.matmul.problem import matmul_problem
+from spoc.ops import choices
+from spoc.ops.catalogue import problem_for
 from spoc.tuning.keys import launch_digest
 
 
@@ -48,9 +47,9 @@ def test_threads_share_a_tuner_and_each_shape_is_tuned_once(one_device, new_tune
 
 
 def test_matmul_runs_the_stored_winner_and_tunes_only_when_asked(one_device, new_tuner, monkeypatch):
-    loaded, load_plan = [], operation.load_plan
+    loaded, load_plan = [], choices.load_plan
     monkeypatch.setattr(
-        operation, "load_plan", lambda *args: loaded.append(args[1].launches[-1].defines) or load_plan(*args)
+        choices, "load_plan", lambda *args: loaded.append(args[1].launches[-1].defines) or load_plan(*args)
     )
     tuner, a = new_tuner(one_device, max_trials=2), spoc.to_device(one_device, np.eye(96, dtype=np.float32))
     spoc.ops.matmul(a, a, tuner=tuner), spoc.ops.matmul(a, a, tuner=tuner)
@@ -60,7 +59,7 @@ def test_matmul_runs_the_stored_winner_and_tunes_only_when_asked(one_device, new
 
     # Whichever won, one that is not the default is made the winner.
     (run,) = tuner._store.runs()
-    problem = matmul_problem(one_device, Case(96, 96, 96, "float32"))
+    problem = problem_for(one_device, "matmul", (96, 96, 96))
     params = problem._favourites[1]
     other = {"params": params, "score": 1.0, "launch": launch_digest(problem, params), "ties": []}
     tuner._store.save(attrs.evolve(run, finalists=[other]), [])

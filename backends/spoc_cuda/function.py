@@ -9,8 +9,9 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from spoc.abilities import Launcher, plain_format
-from spoc.protocol import Binary, Dim3, Passing
+from spoc.protocol import Binary, Dim3, Passing, TensorLayout
 from spoc_cuda.driver import Driver
+from spoc_cuda.tensor_map import encode
 
 _Attribute = cu.CUfunction_attribute
 
@@ -20,7 +21,7 @@ class Function:
     required_block: Dim3 | None = None
 
     def __init__(self, driver: Driver, binary: Binary) -> None:
-        self._call = driver.call
+        self._driver, self._call = driver, driver.call
         self._module = driver.call_despite_capture(cu.cuModuleLoadData, binary.image)
         self._handle = driver.call_despite_capture(cu.cuModuleGetFunction, self._module, binary.symbol.encode())
         self.max_threads_per_block = self._attribute(_Attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
@@ -87,6 +88,9 @@ class Function:
                 self._call(start, config, handle, addresses, 0)
 
         return launch
+
+    def tensor_map(self, address: int, layout: TensorLayout) -> bytes:
+        return encode(self._driver, address, layout)
 
     def destroy(self) -> None:
         self._call(cu.cuCtxSynchronize)  # a launch may still be queued

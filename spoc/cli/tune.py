@@ -3,36 +3,35 @@
 import math
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import attrs
 import numpy as np
 import typer
 
-from spoc import ops
 from spoc.bench.measurement import format_ms
 from spoc.checks import format_table, printable
 from spoc.cli.common import CacheOption, DeviceOption, JsonOption, print_json
 from spoc.errors import ArgumentError, TuningError
-from spoc.memory import to_device
-from spoc.ops.matmul.case import Case
-from spoc.ops.matmul.problem import case_to_tune, matmul_problem, random_operands
+from spoc.memory import empty, to_device
+from spoc.ops.case import Definition
+from spoc.ops.catalogue import definitions, find_definition, problem_for
+from spoc.ops.problem import OperationTarget
 from spoc.tuner import KernelTuner
-from spoc.tuning import Space, Trial, TuningConfig, TuningResult, formats
+from spoc.tuning import Problem, Space, Trial, TuningConfig, TuningResult, formats
 from spoc.tuning.formats.reuse import within
 from spoc.tuning.records import Params, format_params
 
 _DEFAULTS = TuningConfig()
-_DEMO_SIZE = 1024
-_ROWS_CHECKED = 256
+_VALUES_CHECKED = 1 << 20
 _REPLAYED_TRIALS = 100
 
 
 def tune(
-    what: Annotated[str | None, typer.Argument(help="matmul, or a problem file: TOML or T1.")] = None,
-    sizes: Annotated[list[str] | None, typer.Argument(help="For matmul: M N K. By default 1024 each.")] = None,
+    what: Annotated[str | None, typer.Argument(help="An operation, or a problem file: TOML or T1.")] = None,
+    sizes: Annotated[list[str] | None, typer.Argument(help="The operation's sizes, such as M N K.")] = None,
     dtype: Annotated[
-        str | None, typer.Option(help="For matmul: float16, bfloat16, float32 or float64.  [default: float32]")
+        str | None, typer.Option(help="For an operation: float16, bfloat16, float32 or float64.  [default: float32]")
     ] = None,
     seconds: Annotated[float | None, typer.Option(help="The time to spend on trials.  [default: 10]")] = None,
     max_trials: Annotated[int | None, typer.Option(help="The most candidates to try.")] = None,
@@ -55,11 +54,11 @@ def tune(
     if unknown := [word for word in (what or "", *(sizes or ())) if word.startswith("--")]:
         raise ArgumentError(f"There is no option {unknown[0]}. See `spoc tune --help`.")
     _check_output(t4, [what, warm_start, replay])
-    is_matmul = what is not None and what.lower() == ops.Operation.MATMUL
-    if not is_matmul and (sizes or dtype):
+    operation = find_definition(what)
+    if operation is None and (sizes or dtype):
         _check_is_file(what)
-        raise ArgumentError("Sizes and --dtype are for matmul. A file describes its own arguments.")
-    file = None if is_matmul or (what is None and replay) else formats.load_problem(_check_is_file(what))
+        raise ArgumentError("Sizes and --dtype are for operations. A file describes its own arguments.")
+    file = None if operation or (what is None and replay) else formats.load_problem(_check_is_file(what))
     if file is not None:
         seconds = file.max_tuning_time_secs if seconds is None else seconds
         max_trials = file.max_trials if max_trials is None else max_trials
@@ -73,24 +72,20 @@ def tune(
         cache_dir=cache_dir,
     )
     if replay is not None:
-        if is_matmul:
+        if operation:
             raise ArgumentError(f"A replay needs no operation. Run: spoc tune --replay {replay}")
         _replay(replay, file.problem.space if file else None, config, strategy, warm_start, t4, json)
         return
 
-    shape = _matmul_sizes(sizes) if is_matmul else []
+    shape = _sizes(operation, sizes) if operation else []
     tuner = KernelTuner(config, device=device)
-    if file is None:
-        case = case_to_tune(tuner.device, shape[0], shape[1], shape[2], dtype or "float32")
-        problem = matmul_problem(tuner.device, case)
-    else:
-        problem = file.problem
+    problem = file.problem if file else problem_for(tuner.device, what, shape, dtype or "float32")
     prior = _prior(warm_start, problem.space)
     result = tuner.tune(problem, retune=retune, strategy=strategy, prior=prior, progress=not json)
     if t4 is not None:
         formats.write_t4(t4, result)
-    name = problem._target.name if file else "matmul"
-    summary, figures = ({"kernel": name}, []) if file else _matmul_figures(tuner, case, result)
+    name = problem._target.name
+    summary, figures = ({"kernel": name}, []) if file else _operation_figures(tuner, problem, shape, result)
     if json:
         print_json(summary | _as_json(tuner, result))
     else:
@@ -100,7 +95,10 @@ def tune(
 def _check_is_file(what: str | None) -> str:
     if what is None or not (os.path.exists(what) or Path(what).suffix):
         problem = "Say what to tune." if what is None else f"Cannot tune {what!r}."
-        raise ArgumentError(f"{problem} Try `spoc tune matmul 1024 1024 1024`, or `spoc tune problem.toml`.")
+        raise ArgumentError(
+            f"{problem} Try `spoc tune matmul 1024 1024 1024`, or `spoc tune problem.toml`. "
+            f"The operations are {', '.join(definitions())}."
+        )
     return what
 
 
@@ -156,36 +154,42 @@ def _fastest(trials: list[Trial], which: str) -> Trial:
     return min(working, key=lambda trial: trial.time_ms or 0)
 
 
-def _matmul_figures(
-    tuner: KernelTuner, case: Case, result: TuningResult
+def _operation_figures(
+    tuner: KernelTuner, problem: Problem, shape: list[int], result: TuningResult
 ) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     """For JSON, and for people."""
-    shape = [case.m, case.n, case.k]
-    gflops, error = 2 * math.prod(shape) / (result.best.time_ms or math.nan) / 1e6, _error_against_numpy(tuner, case)
-    summary = {"operation": "matmul", "shape": shape, "dtype": case.dtype, "gflops": gflops, "relative_error": error}
-    return summary, [
-        ("Speed", f"{gflops:,.{1 if gflops >= 10 else 3}f} GFLOP/s"),
+    target = cast(OperationTarget, problem._target)
+    case, error = target.case, _error_against_numpy(tuner, target, result)
+    gflops, gbytes = (count / (result.best.time_ms or math.nan) / 1e6 for count in (case.flops, case.bytes_moved))
+    summary = {"operation": target.operation, "shape": shape, "dtype": case.dtype, "gflops": gflops}
+    speeds = [(speed, unit) for speed, unit in ((gflops, "GFLOP/s"), (gbytes, "GB/s")) if speed]
+    return summary | {"gbytes_per_second": gbytes, "relative_error": error}, [
+        ("Speed", ", ".join(f"{speed:,.{1 if speed >= 10 else 3}f} {unit}" for speed, unit in speeds)),
         ("Error", f"{error:.1e} relative, against NumPy in float64"),
     ]
 
 
-def _matmul_sizes(words: list[str] | None) -> list[int]:
+def _sizes(operation: Definition, words: list[str] | None) -> list[int]:
     try:
-        sizes = [int(word) for word in words] if words else [_DEMO_SIZE] * 3
+        sizes = [int(word) for word in words] if words else list(operation.usual_shape)
     except ValueError:
         sizes = []
-    if len(sizes) != 3:
-        raise ArgumentError(f"matmul takes three whole numbers, M N K, and got: {' '.join(words or ())}")
+    if len(sizes) not in operation.ranks:
+        raise ArgumentError(
+            f"{operation.name} takes whole numbers, as {operation.input_shape}, and got: {' '.join(words or ())}"
+        )
     return sizes
 
 
-def _error_against_numpy(tuner: KernelTuner, case: Case) -> float:
-    """Through `ops.matmul`, as an application would run it, on an even spread of rows."""
-    a, b = random_operands(case)
-    rows = np.unique(np.linspace(0, case.m - 1, _ROWS_CHECKED).astype(int))
-    product = ops.matmul(to_device(tuner.device, a), to_device(tuner.device, b), tuner=tuner).numpy()
-    exact = a[rows].astype(np.float64) @ b.astype(np.float64)
-    return float(np.linalg.norm(product[rows].astype(np.float64) - exact) / np.linalg.norm(exact))
+def _error_against_numpy(tuner: KernelTuner, target: OperationTarget, result: TuningResult) -> float:
+    """Of the winner in this process, on other values than it was checked on."""
+    case, device = target.case, tuner.device
+    inputs, expected, _ = case.example(np.random.default_rng(1))
+    out = empty(device, case.shapes[0], case.dtype)
+    result.kernel([out, *(to_device(device, x) if isinstance(x, np.ndarray) else x for x in inputs)])
+    step = expected.size // _VALUES_CHECKED | 1
+    actual, exact = (values.reshape(-1)[::step].astype(np.float64) for values in (out.numpy(), expected))
+    return float(np.linalg.norm(actual - exact) / (np.linalg.norm(exact) or 1))
 
 
 def _gain(result: TuningResult) -> float | None:

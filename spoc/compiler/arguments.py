@@ -28,6 +28,10 @@ _STANDS_IN_FOR = {
 }
 
 
+class Packed(bytes):
+    """A struct that the driver filled in."""
+
+
 def converter_for(label: str, parameter: Parameter) -> Converter:
     """From a value to its bytes. `label` opens each error, such as "saxpy: parameter 'x'"."""
     if parameter.scalar is None:
@@ -139,6 +143,8 @@ def _is_record(value: Any) -> bool:
 
 
 def _struct_bytes(label: str, size: int, value: Any) -> bytes:
+    if type(value) is Packed and len(value) == size:
+        return value
     if type(value) is int and size == 16 and -(2**127) <= value < 2**128:  # OpenCL C has no 128-bit integer
         return value.to_bytes(16, "little", signed=value < 0)
     try:

@@ -65,7 +65,7 @@ def prepare(source: Source, target: Language, defines: Mapping[str, Any] | None)
     if not isinstance(defines, Mapping | None):
         raise ArgumentTypeError(f'defines must be a dict such as {{"TILE": 4}}, not {defines!r}.')
     lines = sorted(f"#define {name} {macro_text(name, value)}\n" for name, value in (defines or {}).items())
-    macros = '#line 1 "<defines>"\n' + "".join(lines)
+    macros = '#line 1 "<defines>"\n' + "".join(lines) + _own_macros(target)
     if source.language is target:
         return macros + source.text
     if target is not Language.CUDA_CPP:
@@ -74,6 +74,14 @@ def prepare(source: Source, target: Language, defines: Mapping[str, Any] | None)
             "or write the kernel in OpenCL C, which runs on every backend."
         )
     return translate.prelude() + translate.to_cuda(macros) + translate.to_cuda(source.text)
+
+
+def _own_macros(target: Language) -> str:
+    wide, restrict = ("long long", "__restrict__") if target is Language.CUDA_CPP else ("long", "restrict")
+    return (
+        f"#if defined(SPOC_INDEX_BITS) && SPOC_INDEX_BITS == 64\n#define spoc_index {wide}\n"
+        f"#else\n#define spoc_index int\n#endif\n#define spoc_restrict {restrict}\n"
+    )
 
 
 def compile_binary(compiler: COMPILER, text: str, name: str, cache_dir: Path | None) -> Binary:

@@ -6,19 +6,28 @@ from typing import Any
 
 from attrs import frozen
 
+from spoc.compiler.arguments import Packed
 from spoc.compiler.build import build_kernel, prepare
 from spoc.compiler.kernel import Extent, Kernel
 from spoc.compiler.source import Source
 from spoc.device import Device, Stream
 from spoc.memory import empty
-from spoc.protocol import Language
+from spoc.protocol import Language, TensorLayout
 
 
 @frozen
 class Slot:
-    """Stands for one of the plan's arguments. Its scratch buffers are numbered after them."""
+    """Stands for one of the plan's arguments. Its scratch buffers come after them, so -1 is the last of those."""
 
     index: int
+
+
+@frozen
+class TensorMap:
+    """Stands for the copy engine's description of a buffer. The launch must also take the buffer itself."""
+
+    slot: Slot
+    layout: TensorLayout
 
 
 @frozen(kw_only=True)
@@ -35,7 +44,7 @@ class Launch:
 @frozen
 class Plan:
     launches: tuple[Launch, ...]
-    """In order. The last does the main work."""
+    """In order."""
     scratch: tuple[tuple[int, str], ...] = ()
     """The size and dtype of each temporary buffer."""
 
@@ -53,8 +62,20 @@ class LoadedPlan:
         device = self.kernels[0].device
         slots = [*args, *(empty(device, size, dtype, stream=stream) for size, dtype in self.plan.scratch)]
         for step, kernel in zip(self.plan.launches, self.kernels, strict=True):
-            values = [slots[arg.index] if type(arg) is Slot else arg for arg in step.args]
+            values = [
+                slots[arg.index]
+                if type(arg) is Slot
+                else _encode(kernel, arg, slots)
+                if type(arg) is TensorMap
+                else arg
+                for arg in step.args
+            ]
             kernel(*values, grid=step.grid, block=step.block, shared_bytes=step.shared_bytes, stream=stream)
+
+
+def _encode(kernel: Kernel, wanted: TensorMap, slots: Sequence[Any]) -> Packed:
+    function: Any = kernel._function  # only backends with a copy engine are given such plans
+    return Packed(function.tensor_map(slots[wanted.slot.index]._region, wanted.layout))
 
 
 def load_plan(device: Device, plan: Plan, cache_dir: Path) -> LoadedPlan:

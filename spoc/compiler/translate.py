@@ -4,6 +4,7 @@ Every edit stays on its line, so that the compiler's messages point at the user'
 """
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -102,7 +103,8 @@ def _vector_literals(masked: str) -> Iterator[_Edit]:
 def _declares_shared(masked: str, keyword: re.Match[str]) -> bool:
     """Qualifying a pointee or a parameter, `__local` means nothing on CUDA, where it would share the pointer."""
     before = masked[max(masked.rfind(mark, 0, keyword.start()) for mark in ";{}#") + 1 : keyword.start()]
-    if before.count("(") > before.count(")"):
+    # From the right, since a macro's `for (...;` can leave a stray bracket at the start.
+    if 1 in itertools.accumulate({"(": 1, ")": -1}.get(mark, 0) for mark in reversed(before)):
         return False
     is_pointer = _POINTER_FOLLOWS.match(masked, keyword.end()) is not None
     rest = re.split(r"[;#]|\n\s*\n", masked[keyword.end() : keyword.end() + 1000], maxsplit=1)[0]

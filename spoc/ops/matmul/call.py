@@ -1,74 +1,121 @@
-"""`matmul`: checks the operands and runs the best known kernel."""
+"""`matmul`: checks the operands, and turns any batch into products that the kernels can do."""
 
+import math
 from typing import Any
 
-from spoc.device import Stream, stream_for
-from spoc.errors import ArgumentError, ArgumentTypeError, WrongDeviceError
-from spoc.memory import Buffer, MemoryKind, empty
-from spoc.memory.borrowing import Loan, device_of
-from spoc.ops.matmul.case import Case
-from spoc.ops.matmul.problem import case_to_tune, check_dtype, family_for, matmul_problem
-from spoc.ops.operation import Choices
+import numpy as np
+
+from spoc.errors import ArgumentError
+from spoc.memory import Buffer, zeros
+from spoc.ops.calling import Call
+from spoc.ops.case import Shape
+from spoc.ops.matmul.case import Matmul
+from spoc.ops.matmul.product import Epilogue
+
+ACTIVATIONS = ("relu", "gelu", "silu", "sigmoid", "tanh")
 
 
-def matmul(a: Any, b: Any, *, out: Any = None, stream: Any = None, tuner: Any = None, tune: bool = False) -> Any:
-    """The product of an (m, k) and a (k, n) buffer. The 16-bit types accumulate in float32.
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    out: Any = None,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    bias: Any = None,
+    activation: str | None = None,
+    tf32: bool = False,
+    stream: Any = None,
+    tuner: Any = None,
+    tune: bool = False,
+) -> Any:
+    """`activation(alpha * a @ b + beta * out + bias)`, for shapes (..., m, k), (..., k, n) and a bias of (n,).
 
-    It runs the winner in `tuner`'s store, or in the default store, else a default. With `tune=True` it
-    first tunes a shape that has no winner. Other libraries' device arrays are taken in place. It returns
-    `out`, or a new buffer.
+    Leading axes broadcast as in NumPy. `transpose_a` and `transpose_b` swap an operand's last two axes without
+    a copy. The 16-bit types accumulate in float32. `tf32=True` lets tensor cores multiply float32 with 10 bits.
     """
-    device = device_of(a)
-    if device is None:
-        raise _not_a_buffer("a", a)
-    chosen = stream_for(device, stream)
-    with Loan(device, (a, b, out), chosen) as (left, right, target):
-        _check(left, right, target)
-        is_direct = target is not None and not target._overlaps(left) and not target._overlaps(right)
-        result = target if is_direct else empty(device, (left.shape[0], right.shape[1]), left.dtype, stream=chosen)
-        _multiply(result, left, right, chosen, tuner, tune)
-        if target is not None and not is_direct:
-            target.copy_from(result, stream=chosen)
-    return result if out is None else out
+    (a, is_a_turned), (b, is_b_turned) = _as_stored(a), _as_stored(b)
+    turns = bool(transpose_a) != is_a_turned, bool(transpose_b) != is_b_turned
+    with Call("matmul", {"a": a, "b": b, "bias": bias}, out, stream, tuner, tune, optional=("bias",)) as call:
+        a, b, bias = call.operands
+        shape = _result_shape(_turned(a.shape, turns[0]), _turned(b.shape, turns[1]))
+        alpha, beta = call.number("alpha", alpha), call.number("beta", beta)
+        if beta and out is None:
+            raise ArgumentError("matmul: beta scales what out holds, and there is no out. Pass out=, or leave beta 0.")
+        epilogue = checked_epilogue("matmul", bias, shape[-1], activation, is_scaled=alpha != 1, adds=beta != 0)
+        c = call.output(shape, is_read=beta != 0)
+        if not c.is_empty:
+            if a.is_empty:  # k is 0: the sums are zeros, and the rest still applies
+                shapes, turns = ((*shape[:-1], 1), (1, shape[-1])), (False, False)
+                a, b = (zeros(call.device, size, a.dtype, stream=call.stream) for size in shapes)
+            details = {"epilogue": epilogue, "tf32": bool(tf32) and call.dtype == "float32"}
+            _multiply(call, c, a, b, turns, details, (bias, alpha, beta))
+    return call.result
 
 
-def _multiply(c: Buffer, a: Buffer, b: Buffer, stream: Stream, tuner: Any, tune: bool) -> None:
-    device, (m, k), n = a.device, a.shape, b.shape[1]
-    case = Case(m, n, k, check_dtype(device, a.dtype))
-    if k == 0 or c.is_empty:
-        c._fill_bytes(0, stream)
+def checked_epilogue(name: str, bias: Buffer | None, columns: int, activation: Any, **uses: bool) -> Epilogue:
+    if bias is not None and bias.shape != (columns,):
+        raise ArgumentError(f"{name}: bias must have shape {(columns,)}, not {bias.shape}.")
+    if activation is not None and (not isinstance(activation, str) or activation not in ACTIVATIONS):
+        raise ArgumentError(f"{name}: activation must be None or one of {', '.join(ACTIVATIONS)}, not {activation!r}.")
+    return Epilogue(is_biased=bias is not None, activation=activation or "none", **uses)
+
+
+def _is_contiguous(array: Any) -> bool:
+    return bool(array.is_contiguous() if hasattr(array, "is_contiguous") else array.flags.c_contiguous)
+
+
+def _as_stored(operand: Any) -> tuple[Any, bool]:
+    """Another library's transposed view, such as `weight.T`, as the contiguous array beneath it."""
+    is_known = hasattr(operand, "swapaxes") and (hasattr(operand, "is_contiguous") or hasattr(operand, "flags"))
+    if is_known and operand.ndim >= 2 and not _is_contiguous(operand) and _is_contiguous(operand.swapaxes(-1, -2)):
+        return operand.swapaxes(-1, -2), True
+    return operand, False
+
+
+def _turned(shape: Shape, turns: bool) -> Shape:
+    return (*shape[:-2], *shape[-2:][::-1]) if turns else shape
+
+
+def _result_shape(a: Shape, b: Shape) -> Shape:
+    if len(a) >= 2 and len(b) >= 2 and a[-1] == b[-2]:
+        try:
+            return (*(np.broadcast_shapes(a[:-2], b[:-2]) if len(b) > 2 else a[:-2]), a[-2], b[-1])
+        except ValueError:
+            raise ArgumentError(f"matmul: the batches of shapes {a} and {b} do not broadcast.") from None
+    raise ArgumentError(f"matmul takes shapes (m, k) and (k, n), and got {a} and {b}.")
+
+
+def _multiply(
+    call: Call,
+    c: Buffer,
+    a: Buffer,
+    b: Buffer,
+    turns: tuple[bool, bool],
+    details: dict[str, Any],
+    rest: tuple[Any, ...],
+) -> None:
+    batch, a_count, b_count = (math.prod(x.shape[:-2]) for x in (c, a, b))
+    if not {a_count, b_count} <= {1, batch}:  # no single stride walks such an operand
+        a, b = (x.reshape((1,) * (c.ndim - x.ndim) + x.shape) for x in (a, b))
+        for index in range(len(c)):
+            _multiply(call, c[index], a[index % len(a)], b[index % len(b)], turns, details, rest)
         return
-    offsets = (c._start % 32, a._start % 32, b._start % 32)
-    plan = device._part(Choices).choose(
-        (case, offsets),
-        lambda: matmul_problem(device, case_to_tune(device, m, n, k, a.dtype) if tune else case),
-        lambda params: family_for(device.info, case.dtype).plan(case, params, offsets),
-        tuner,
-        tune,
-        stream,
+    (m, n), k = c.shape[-2:], a.shape[-2 if turns[0] else -1]
+    if b_count == 1 and not turns[0]:
+        m, batch, a_count = m * batch, 1, 1
+    case = Matmul(
+        m=m,
+        n=n,
+        k=k,
+        dtype=call.dtype,
+        batch=batch,
+        is_a_batched=a_count > 1,
+        is_b_batched=b_count > 1,
+        transpose_a=turns[0],
+        transpose_b=turns[1],
+        **details,
     )
-    plan((c, a, b), stream)
-
-
-def _not_a_buffer(name: str, operand: Any) -> ArgumentTypeError:
-    kind = "pinned memory" if isinstance(operand, Buffer) else type(operand).__name__
-    return ArgumentTypeError(f"matmul: {name} must be on a device, and is {kind}. Use spoc.to_device(device, array).")
-
-
-def _check(a: Buffer, b: Buffer, out: Buffer | None) -> None:
-    for name, operand in (("a", a), ("b", b), ("out", a if out is None else out)):
-        if not isinstance(operand, Buffer) or operand.kind is MemoryKind.PINNED:
-            raise _not_a_buffer(name, operand)
-        if operand.device is not a.device:
-            raise WrongDeviceError(
-                f"matmul: {name} is on another device, {operand.device.id}, and a is on {a.device.id}. "
-                "Copy it over: spoc.to_device(device, buffer)."
-            )
-        if operand.dtype != a.dtype:
-            raise ArgumentTypeError(f"matmul: {name} is {operand.dtype} and a is {a.dtype}. Give all one dtype.")
-    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
-        raise ArgumentError(f"matmul takes shapes (m, k) and (k, n), and got {a.shape} and {b.shape}.")
-    if out is not None and out.shape != (a.shape[0], b.shape[1]):
-        raise ArgumentError(f"matmul: out must have shape {(a.shape[0], b.shape[1])}, not {out.shape}.")
-    if out is not None:
-        out._require_writable("matmul: out")
+    call.run(case, c, a, b, *rest)

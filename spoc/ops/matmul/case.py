@@ -1,82 +1,57 @@
-"""One matrix product to be computed, and what each of its kernel families provides."""
+"""One matrix product, and the kernels that can compute it."""
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, Protocol
+from collections.abc import Mapping
+from typing import ClassVar
 
+import attrs
+import numpy as np
 from attrs import frozen
 
-from spoc.compiler.plan import Plan, Slot
-from spoc.compiler.source import Source, read_source
-from spoc.protocol import DeviceInfo
+from spoc.ops.case import Example, Shape, Strategy, repeated, times
+from spoc.ops.matmul import hopper, register_tiled, shared_tiled, tensor_core
+from spoc.ops.matmul.product import PLAIN, Product
+from spoc.ops.operation import Operation
+from spoc.ops.setting import Setting
 
-Params = Mapping[str, Any]
-
-C, A, B = Slot(0), Slot(1), Slot(2)
-ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+_DISTINCT_MATRICES, _DISTINCT_ROWS, _DISTINCT_COLUMNS = 3, 509, 1021
 
 
-@frozen(cache_hash=True)
-class Case:
-    m: int
-    n: int
-    k: int
-    dtype: str
+@frozen(kw_only=True)
+class Matmul(Product):
+    operation: ClassVar[str] = Operation.MATMUL
 
     @property
-    def real(self) -> str:
-        """The type of the arithmetic."""
-        return "float64" if self.dtype == "float64" else "float32"
+    def label(self) -> str:
+        notes = {
+            "a transposed": self.transpose_a,
+            "b transposed": self.transpose_b,
+            "one a": self.batch > 1 and not self.is_a_batched,
+            "one b": self.batch > 1 and not self.is_b_batched,
+            "TF32": self.tf32,
+        }
+        sizes = f"{f'{self.batch} of ' if self.batch > 1 else ''}{times(self.m, self.n, self.k)} {self.dtype}"
+        return ", ".join([sizes, *(note for note, applies in notes.items() if applies)])
 
     @property
-    def defines(self) -> dict[str, Any]:
-        return {self.dtype.upper(): 1}
+    def shapes(self) -> tuple[Shape, ...]:
+        return (self.batch, self.m, self.n), *((x.count, x.rows, x.columns) for x in (self.a, self.b))
 
-    def index_bits(self) -> int:
-        # Kernels index a little past the edges, by a tile at most.
-        m, n, k = (size + 512 for size in (self.m, self.n, self.k))
-        return 32 if max(m * n, m * k, k * n) < 2**31 else 64
+    def as_tuned(self) -> "Matmul":
+        return attrs.evolve(self, epilogue=PLAIN)
 
-    def tiles(self, params: Params) -> int:
-        return ceil_div(self.m, params["TILE_M"]) * ceil_div(self.n, params["TILE_N"])
+    def strategies(self, setting: Setting) -> Mapping[str, Strategy]:
+        if setting.is_cpu:
+            return {"register_tiled": register_tiled}
+        if setting.has_tensor_cores and (self.item_bytes == 2 or self.tf32):
+            return {"hopper": hopper, "tensor_core": tensor_core} if setting.has_wgmma else {"tensor_core": tensor_core}
+        return {"shared_tiled": shared_tiled}
 
-
-class Family(Protocol):
-    """A module with one kind of kernel: its search space, its likely winners, and how it is launched."""
-
-    def choices(self, case: Case, info: DeviceInfo) -> dict[str, Sequence[int]]: ...
-    def is_valid(self, case: Case, info: DeviceInfo, params: Params) -> bool: ...
-
-    def favourites(self, case: Case, info: DeviceInfo) -> list[dict[str, int]]:
-        """The most promising first. The first valid one is the default."""
-
-    def plan(self, case: Case, params: Params, offsets: tuple[int, int, int]) -> Plan:
-        """`offsets` are the byte offsets of C, A and B from an aligned address."""
-
-    def vector_width(self, case: Case, params: Params) -> int: ...
-    def unroll_factor(self, params: Params) -> int: ...
-
-
-@functools.cache
-def kernel_source(file_name: str) -> Source:
-    return read_source(Path(__file__).with_name(file_name), "")
-
-
-def ceil_div(count: int, step: int) -> int:
-    return -(-count // step)
-
-
-def not_far_past(size: int, tiles: Sequence[int]) -> list[int]:
-    """The tiles up to the first that covers `size`. Larger ones only add idle work."""
-    return [tile for index, tile in enumerate(tiles) if index == 0 or tiles[index - 1] < size]
-
-
-def by_filled_time(case: Case, info: DeviceInfo, speed: Mapping[tuple[int, int], float]) -> Callable[[Params], float]:
-    """Estimates a tiling's time from its speed on a full device, and the waves of blocks that it needs."""
-
-    def estimate(params: Params) -> float:
-        tile = params["TILE_M"], params["TILE_N"]
-        return float(ceil_div(case.tiles(params), info.compute_units) * tile[0] * tile[1] / speed[tile])
-
-    return estimate
+    def example(self, rng: np.random.Generator) -> Example:
+        shape, a_shape, b_shape = self.shapes
+        a = self.random(rng, (min(a_shape[0], _DISTINCT_MATRICES), min(self.m, _DISTINCT_ROWS), self.k))
+        b = self.random(rng, (min(b_shape[0], _DISTINCT_MATRICES), self.k, min(self.n, _DISTINCT_COLUMNS)))
+        inputs = (
+            repeated(a.swapaxes(1, 2) if self.transpose_a else a, a_shape, self.dtype),
+            repeated(b.swapaxes(1, 2) if self.transpose_b else b, b_shape, self.dtype),
+        )
+        return Example((*inputs, None, 1.0, 0.0), repeated(a @ b, shape, self.real), self.sum_tolerance())

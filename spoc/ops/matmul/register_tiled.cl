@@ -1,85 +1,102 @@
-// C = A B on a CPU. pack_panels copies B into panels of VECTORS * VECTOR_WIDTH columns, so that
-// multiply reads it in order. A work-item takes one panel and TILES tiles of ROWS rows, and keeps each
-// tile of C in ROWS * VECTORS vector registers. UNROLL unrolls the loop over k.
-#include "../element.h"
+// The product on a CPU. A work-item computes TILE_M x TILE_N of C. For each slice of TILE_K it packs its rows of A,
+// which then stay in the second cache, and one panel of B at a time, which stays in the first. ROWS x VECTORS vector
+// registers hold the sums of one pass over a panel. UNROLL unrolls that pass.
+#include "../blocks/packs.h"
+#include "product.h"
 
-#define vector PASTE(real, VECTOR_WIDTH)
-#define load_vector PASTE(vload, VECTOR_WIDTH)
-#define store_vector PASTE(vstore, VECTOR_WIDTH)
 #define PANEL (VECTORS * VECTOR_WIDTH)
-#define PACKED_ROWS 16
+#define THREADS 1
+#define OWNED (TILE_M * TILE_N)
+#define OWNED_ROW(t, i) ((i) / TILE_N)
+#define OWNED_COLUMN(t, i) ((i) % TILE_N)
+// Rows that are a power of two apart would compete for the same lines of the cache.
+#define A_PITCH (TILE_K + 16)
 
-// The kernels are vectorised already. Without this, Intel's compiler splits them up to vectorise across
-// work-items.
-#define ONE_ITEM __attribute__((reqd_work_group_size(1, 1, 1))) __attribute__((vec_type_hint(vector)))
+// Widens `count` neighbouring elements, and fills their last vector up with zeros.
+static inline void copy_run(real* to, __global const stored* from, int count) {
+  for (int i = 0; i < count; i += VECTOR_WIDTH) {
+    value pack;
+    read_some(&pack, from + i, count - i, 0);
+    store_value(pack, to + i);
+  }
+}
 
-#ifdef PACK_PANELS
-// Each work-item packs PACKED_ROWS rows of B. The last panel is padded with zeros.
-__kernel ONE_ITEM void pack_panels(__global real* restrict panels, __global const stored* restrict b, long n, long k) {
-  const long first = get_global_id(0) * PACKED_ROWS, last = min(first + PACKED_ROWS, k);
-  for (long column = 0; column < n; column += PANEL) {
-    for (long row = first; row < last; ++row) {
-      __global const stored* from = b + row * n + column;
-      __global real* to = panels + column * k + row * PANEL;
-      if (column + PANEL <= n) {
-        for (int j = 0; j < PANEL; ++j) to[j] = load(from + j);
-      } else {
-        for (int j = 0; j < PANEL; ++j) to[j] = column + j < n ? load(from + j) : 0;
-      }
+// Packs `rows` runs of `count` elements as they lie, or turned.
+static inline void pack_runs(real* to, int to_pitch, __global const stored* from, spoc_index pitch, int rows, int count, bool turns) {
+  for (int row = 0; row < rows; ++row, from += pitch) {
+    if (turns) {
+      for (int i = 0; i < count; ++i) to[i * to_pitch + row] = load(from + i);
+    } else {
+      copy_run(to + row * to_pitch, from, count);
     }
+  }
+}
+
+#if WINDOWS
+static inline void pack_window(real* to, __global const stored* images, Place window, int first_k, int depth) {
+  for (int done = 0, count; done < depth; done += count) {
+    const Place tap = tap_at(first_k + done);
+    const bool is_inside = is_in_image(window, tap);
+    count = min(depth - done, CHANNELS - (first_k + done) % CHANNELS);
+    for (int i = 0; i < count; ++i) to[done + i] = is_inside ? load(images + (window.offset + tap.offset + i)) : 0;
   }
 }
 #endif
 
-#ifdef MULTIPLY
-__kernel ONE_ITEM void multiply(__global stored* restrict c, __global const real* restrict a,
-                                __global const real* restrict panels, long m, long n, long k) {
-  // Neighbouring work-items share a panel, which stays in the core's cache.
-  const long items_per_panel = (m + ROWS * TILES - 1) / (ROWS * TILES);
-  const long column = get_global_id(0) / items_per_panel * PANEL;
-  const long first = get_global_id(0) % items_per_panel * (ROWS * TILES), last = min(first + ROWS * TILES, m);
-  __global const vector* panel = (__global const vector*)(panels + column * k);
-
-  for (long row = first; row < last; row += ROWS) {
-    __global const real* a_rows[ROWS];
-    vector sums[ROWS][VECTORS];
-#pragma unroll
-    for (int i = 0; i < ROWS; ++i) {
-      a_rows[i] = a + min(row + i, m - 1) * k;  // rows past the edge repeat the last, and are not stored
-#pragma unroll
-      for (int j = 0; j < VECTORS; ++j) sums[i][j] = (vector)(0);
-    }
-
+static inline void multiply_panel(value* totals, const real* left, const value* panel, int depth, bool is_first) {
+  value sums[ROWS][VECTORS];
+  UNROLLED for (int i = 0; i < ROWS; ++i) {
+    UNROLLED for (int j = 0; j < VECTORS; ++j) sums[i][j] = (value)(0);
+  }
 #pragma unroll UNROLL
-    for (long p = 0; p < k; ++p) {
-#pragma unroll
-      for (int i = 0; i < ROWS; ++i) {
-        const vector left = (vector)(a_rows[i][p]);
-#pragma unroll
-        for (int j = 0; j < VECTORS; ++j) sums[i][j] += left * panel[p * VECTORS + j];
-      }
+  for (int p = 0; p < depth; ++p) {
+    UNROLLED for (int i = 0; i < ROWS; ++i) {
+      UNROLLED for (int j = 0; j < VECTORS; ++j) sums[i][j] += (value)(left[i * A_PITCH + p]) * panel[p * VECTORS + j];
     }
+  }
+  UNROLLED for (int i = 0; i < ROWS; ++i) {
+    UNROLLED for (int j = 0; j < VECTORS; ++j)
+      totals[i * VECTORS + j] = is_first ? sums[i][j] : totals[i * VECTORS + j] + sums[i][j];
+  }
+}
 
-    // The edges are handled from a copy: indexing `sums` by a variable would move it out of registers.
-    real tile[ROWS * PANEL];
-#pragma unroll
-    for (int i = 0; i < ROWS; ++i) {
-#pragma unroll
-      for (int j = 0; j < VECTORS; ++j) store_vector(sums[i][j], i * VECTORS + j, tile);
+__kernel BLOCK_OF(THREADS) void multiply(PRODUCT_PARAMETERS) {
+  value totals[TILE_N / PANEL][TILE_M][VECTORS], panel[TILE_K * VECTORS];
+  real left[TILE_M * A_PITCH] __attribute__((aligned(64)));
+  const Work work = find_work(get_group_id(0), m, n, k, TILE_M, TILE_N, TILE_K, 4);
+  const int rows = min(m - work.row, (spoc_index)TILE_M), columns = min(n - work.column, (spoc_index)TILE_N);
+  a += work.batch * a_stride + (WINDOWS ? 0 : work.row * (A_K_MAJOR ? a_pitch : 1));
+  b += work.batch * b_stride + work.column * (B_K_MAJOR ? b_pitch : 1);
+  // Sums past the edges are not stored, but stray values there could be denormal, and slow.
+  for (int i = rows * A_PITCH; i < (rows + ROWS - 1) / ROWS * ROWS * A_PITCH; ++i) left[i] = 0;
+  for (int i = 0; i < TILE_K * VECTORS; ++i) panel[i] = (value)(0);
+
+  for (spoc_index first_k = 0; first_k < k; first_k += TILE_K) {
+    const int depth = min(k - first_k, (spoc_index)TILE_K);
+#if WINDOWS
+    for (int row = 0; row < rows; ++row) pack_window(left + row * A_PITCH, a, window_at(work.row + row), first_k, depth);
+#else
+    if (A_K_MAJOR) pack_runs(left, A_PITCH, a + first_k, a_pitch, rows, depth, false);
+    else pack_runs(left, A_PITCH, a + first_k * a_pitch, a_pitch, depth, rows, true);
+#endif
+    for (int column = 0; column < columns; column += PANEL) {
+      const int width = min(columns - column, PANEL);
+      if (B_K_MAJOR) pack_runs((real*)panel, PANEL, b + column * b_pitch + first_k, b_pitch, width, depth, true);
+      else if (width == PANEL) pack_runs((real*)panel, PANEL, b + first_k * b_pitch + column, b_pitch, depth, PANEL, false);
+      else pack_runs((real*)panel, PANEL, b + first_k * b_pitch + column, b_pitch, depth, width, false);
+      for (int row = 0; row < rows; row += ROWS)
+        multiply_panel(totals[column / PANEL][row], left + row * A_PITCH, panel, depth, first_k == 0);
     }
-    const int rows = min(m - row, (long)ROWS), columns = min(n - column, (long)PANEL);
-    for (int i = 0; i < rows; ++i) {
-      __global stored* to = c + (row + i) * n + column;
-      for (int j = 0; j < columns; ++j) store(tile[i * PANEL + j], to + j);
+  }
+
+  for (int row = 0; row < rows; ++row) {
+    __global stored* to = c + (work.batch * m + work.row + row) * n + work.column;
+    for (int column = 0; column < columns; column += VECTOR_WIDTH) {
+      value old, shift;
+      if (ADDS) read_some(&old, to + column, columns - column, 0);
+      if (BIASED) read_some(&shift, bias + work.column + column, columns - column, 0);
+      const value pack = finish(totals[column / PANEL][row][column % PANEL / VECTOR_WIDTH], old, shift);
+      write_some(&pack, to + column, columns - column);
     }
   }
 }
-#endif
-
-#ifdef WIDEN
-// A 16-bit A is widened once, and not again for every panel.
-__kernel ONE_ITEM void widen(__global real* restrict wide, __global const stored* restrict a, long k) {
-  const long start = get_global_id(0) * k;
-  for (long i = start; i < start + k; ++i) wide[i] = load(a + i);
-}
-#endif

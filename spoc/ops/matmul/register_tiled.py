@@ -1,77 +1,52 @@
-"""The space and the launches of register_tiled.cl, for CPUs."""
+"""The space and the launch of register_tiled.cl, for CPUs."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator
 
-from spoc.compiler.plan import Launch, Plan, Slot
-from spoc.ops.matmul.case import ITEM_BYTES, A, B, C, Case, Params, ceil_div, kernel_source, not_far_past
-from spoc.protocol import DeviceInfo
+from spoc.ops.case import ITEM_BYTES, Candidate, Params, ceil_div, not_far_past, round_up
+from spoc.ops.draft import Draft, Traits, source_beside
+from spoc.ops.matmul.product import Launching, Product, estimate
+from spoc.ops.setting import Setting
 
-_PACKED_ROWS = 16
-
-
-def _lanes(case: Case, info: DeviceInfo) -> int:
-    return min(max(info.vector_bytes // ITEM_BYTES[case.real], 2), 16)
-
-
-def _registers(info: DeviceInfo) -> int:
-    return 16 if info.vector_bytes == 32 else 32  # AVX has 16; AVX-512 and NEON have 32
+# ROWS and VECTORS.
+_SHARES = ((6, 4), (8, 3), (4, 4), (12, 2), (8, 2), (6, 2), (4, 3), (4, 2), (8, 1), (2, 4), (1, 4), (1, 1))
+_SIZES = (32, 64, 128, 256, 512)
+# A work-item's arrays are on its thread's stack.
+_MOST_PRIVATE_BYTES = 900 << 10
 
 
-def choices(case: Case, info: DeviceInfo) -> dict[str, Sequence[int]]:
-    widths = not_far_past(case.n, [width for width in (2, 4, 8, 16) if width <= _lanes(case, info)])
-    return {
-        "ROWS": not_far_past(case.m, (1, 2, 3, 4, 5, 6, 8, 10, 12)),
-        "VECTORS": not_far_past(ceil_div(case.n, widths[-1]), (1, 2, 3, 4, 5, 6)),
-        "VECTOR_WIDTH": widths[-2:],
-        "TILES": (1, 4, 16),
-        "UNROLL": (1, 2, 4),
-    }
+def _shares(case: Product, setting: Setting, width: int) -> Iterator[tuple[int, int]]:
+    registers = 16 if setting.info.vector_bytes == 32 else 32  # AVX has 16; AVX-512 and NEON have 32
+    for rows, vectors in dict.fromkeys((min(r, case.m), min(v, ceil_div(case.n, width))) for r, v in _SHARES):
+        if (rows + 1) * vectors + 1 <= registers:  # the sums, a row of the panel and one element of A
+            yield rows, vectors
 
 
-def is_valid(case: Case, info: DeviceInfo, params: Params) -> bool:
-    # The sums, a row of the panel and one element of A.
-    return bool((params["ROWS"] + 1) * params["VECTORS"] + 1 <= _registers(info))
+def candidates(case: Product, setting: Setting) -> Iterator[Candidate]:
+    real_bytes = ITEM_BYTES[case.real]
+    widest = setting.simd_width(real_bytes)
+    width = not_far_past(case.n, [lanes for lanes in (1, 2, 4, 8, 16) if min(widest, 2) <= lanes <= widest])[-1]
+    for rows, vectors in _shares(case, setting, width):
+        heights = dict.fromkeys(round_up(min(size, case.m), rows) for size in _SIZES)
+        widths = dict.fromkeys(round_up(min(size, case.n), vectors * width) for size in _SIZES)
+        for tile_m, tile_n, tile_k in itertools.product(heights, widths, not_far_past(case.k, (64, 128, 256))):
+            tile = {"TILE_M": tile_m, "TILE_N": tile_n, "TILE_K": tile_k}
+            if tile_m * (tile_n + tile_k) * real_bytes <= _MOST_PRIVATE_BYTES and case.suits(setting, tile):
+                for unroll in (2, 4):
+                    params = tile | {"ROWS": rows, "VECTORS": vectors, "VECTOR_WIDTH": width, "UNROLL": unroll}
+                    cost = estimate("register_tiled", case, setting, params).cost
+                    # Few sums leave the multipliers waiting, for loads and for each other.
+                    yield Candidate(cost * (1 + 2 / (rows * vectors)), params, (rows, vectors, tile_k))
 
 
-def favourites(case: Case, info: DeviceInfo) -> list[dict[str, int]]:
-    space = choices(case, info)
-    return [
-        {
-            "ROWS": min(rows, space["ROWS"][-1]),
-            "VECTORS": min(vectors, space["VECTORS"][-1]),
-            "VECTOR_WIDTH": space["VECTOR_WIDTH"][-1],
-            "TILES": 4,
-            "UNROLL": 2,
-        }
-        for rows, vectors in ((6, 4), (8, 3), (6, 2), (4, 3), (12, 2), (4, 4))
-    ]
-
-
-def plan(case: Case, params: Params, offsets: tuple[int, int, int]) -> Plan:
-    m, n, k = case.m, case.n, case.k
-    width = params["VECTORS"] * params["VECTOR_WIDTH"]
-    panels = ceil_div(n, width)
-
-    def launch(name: str, used: Params, args: tuple[object, ...], items: int) -> Launch:
-        # Each kernel gets only the macros that it reads, so that candidates share its binary.
-        defines = {**case.defines, name.upper(): 1, "VECTOR_WIDTH": params["VECTOR_WIDTH"], **used}
-        source = kernel_source("register_tiled.cl")
-        return Launch(source=source, name=name, defines=defines, args=args, grid=items, block=1)
-
-    packed, left = Slot(3), A
-    scratch = [(panels * width * k, case.real)]
-    steps = [launch("pack_panels", {"VECTORS": params["VECTORS"]}, (packed, B, n, k), ceil_div(k, _PACKED_ROWS))]
-    if case.dtype != case.real:
-        left = Slot(4)
-        scratch.append((m * k, case.real))
-        steps.append(launch("widen", {}, (left, A, k), m))
-    items = panels * ceil_div(m, params["ROWS"] * params["TILES"])
-    return Plan((*steps, launch("multiply", params, (C, left, packed, m, n, k), items)), tuple(scratch))
-
-
-def vector_width(case: Case, params: Params) -> int:
-    return int(params["VECTOR_WIDTH"])
-
-
-def unroll_factor(params: Params) -> int:
-    return int(params["UNROLL"])
+def launch(draft: Draft, case: Product, params: Params) -> None:
+    common = Launching(draft, case, params, case.a, case.b)
+    draft.launch(
+        source_beside(__file__, "register_tiled.cl"),
+        "multiply",
+        common.defines,
+        common.args,
+        grid=case.blocks(params),
+        block=1,
+        traits=Traits(use_shared_memory=False, unroll_factor=params["UNROLL"], vector_width=params["VECTOR_WIDTH"]),
+    )

@@ -1,132 +1,157 @@
-// C = A B on any GPU. A block computes TILE_M x TILE_N of C, and a thread ROWS x COLUMNS of that, as
-// squares of 4 x 4. Slices of TILE_K go through two buffers of shared memory: the next is fetched into
-// registers while this one is multiplied. ALIGNED says that every row of A, B and C starts on a multiple
-// of four elements. INDEX is an integer type that can count the elements of each matrix.
-#include "../element.h"
-#include "tile_order.h"
+// The product on any GPU. A block computes TILE_M x TILE_N of C, and a thread ROWS x COLUMNS of that, as squares of
+// 4 x 4. Slices of TILE_K go through two buffers of shared memory: the next is fetched into registers, in packs,
+// while this one is multiplied. With TAIL_SPLIT, only the slice that k cuts short is guarded.
+#include "../blocks/packs.h"
+#include "product.h"
 
 #define THREADS_M (TILE_M / ROWS)
 #define THREADS_N (TILE_N / COLUMNS)
 #define THREADS (THREADS_M * THREADS_N)
-#define A_QUADS (TILE_M * TILE_K / 4)
-#define B_QUADS (TILE_K * TILE_N / 4)
-#define A_FETCHES ((A_QUADS + THREADS - 1) / THREADS)
-#define B_FETCHES ((B_QUADS + THREADS - 1) / THREADS)
-// A is stored transposed. The padding spreads those stores over the banks.
-#define A_PITCH (TILE_M / 4 + 1)
 // A warp covers 4 x 8 threads, so that its reads of each tile fit in one transaction.
 #define LANES_N (THREADS_N < 8 ? THREADS_N : 8)
+#define OWNED (ROWS * COLUMNS)
+#define OWNED_ROW(t, i) (((t) / LANES_N % THREADS_M + (i) / COLUMNS / 4 * THREADS_M) * 4 + (i) / COLUMNS % 4)
+#define OWNED_COLUMN(t, i) (((t) / (LANES_N * THREADS_M) * LANES_N + (t) % LANES_N + (i) % COLUMNS / 4 * THREADS_N) * 4 + (i) % 4)
+#define real4 PASTE(real, 4)
 
-// Up to four elements; zeros past the first `count`.
-static inline real4 fetch(__global const stored* p, INDEX count) {
-  if (ALIGNED) return count > 0 ? load4(p) : (real4)(0);
-  return (real4)(count > 0 ? load(p) : 0, count > 1 ? load(p + 1) : 0, count > 2 ? load(p + 2) : 0,
-                 count > 3 ? load(p + 3) : 0);
+// Shared memory holds a row for each step of k. The padding spreads the stores of a K_MAJOR operand over the banks.
+#define PITCH(size, k_major) ((size) + 4 * (k_major))
+#define A_PITCH PITCH(TILE_M, A_K_MAJOR)
+#define B_PITCH PITCH(TILE_N, B_K_MAJOR)
+#define FETCHES(size) (((size) * TILE_K / VECTOR_WIDTH + THREADS - 1) / THREADS)
+
+// Where a thread's pack number `f` lies in a slice of `size` rows of A, or columns of B.
+typedef struct { int along, deep; bool exists; } Spot;
+static inline Spot spot_of(int f, int size, bool k_major) {
+  const uint per_row = (k_major ? TILE_K : size) / VECTOR_WIDTH, thread = get_local_id(0);
+  const int row = thread / per_row + f * THREADS / per_row;
+  const int column = (thread % per_row + f * THREADS % per_row) * VECTOR_WIDTH;
+  Spot spot;
+  spot.along = k_major ? row : column;
+  spot.deep = k_major ? column : row;
+  spot.exists = size * TILE_K / VECTOR_WIDTH % THREADS == 0 || row < (k_major ? size : TILE_K);
+  return spot;
 }
 
-static inline void put(real4 v, __global stored* p, INDEX count) {
-  if (ALIGNED) {
-    if (count > 0) store4(v, p);
+// Rows and columns past the edge repeat the last ones. Their results are not stored.
+static inline spoc_index offset_of(Spot spot, bool k_major, spoc_index pitch, spoc_index first, spoc_index size) {
+  const spoc_index along = GUARDS ? min(first + spot.along, size - (k_major ? 1 : VECTOR_WIDTH)) : first + spot.along;
+  return k_major ? along * pitch + spot.deep : spot.deep * pitch + along;
+}
+
+static inline void fetch(real* pack, __global const stored* from, bool is_inside) {
+  UNROLLED for (int i = 0; i < VECTOR_WIDTH; ++i) pack[i] = 0;
+  if (is_inside) read_pack(pack, from);
+}
+
+// B's columns are swapped in pairs. Vector loads and stores pin a column of B, and its sum, to an odd or an even
+// register. NVIDIA's GPUs read one of each in a cycle, so the two must differ.
+static inline void share(__local real4* tile, const real* pack, Spot spot, int size, bool k_major, int swap) {
+  __local real* row = (__local real*)tile + spot.deep * PITCH(size, k_major);
+  if (!spot.exists) return;
+#if VECTOR_WIDTH == 4
+  if (!k_major) {
+    *(__local real4*)(row + spot.along) = (real4)(pack[swap], pack[1 ^ swap], pack[2 ^ swap], pack[3 ^ swap]);
     return;
   }
-  if (count > 0) store(v.x, p);
-  if (count > 1) store(v.y, p + 1);
-  if (count > 2) store(v.z, p + 2);
-  if (count > 3) store(v.w, p + 3);
+#endif
+  UNROLLED for (int i = 0; i < VECTOR_WIDTH; ++i)
+    row[k_major ? i * PITCH(size, k_major) + (spot.along ^ swap) : (spot.along + i) ^ swap] = pack[i];
 }
 
-__kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void multiply(__global stored* restrict c, __global const stored* restrict a, __global const stored* restrict b,
-              INDEX m, INDEX n, INDEX k) {
-  __local real4 a_tiles[2][TILE_K][A_PITCH];
-  __local real4 b_tiles[2][TILE_K][TILE_N / 4];
-
-  int tile_row, tile_column;
-  find_tile(get_group_id(0), (m - 1) / TILE_M + 1, (n - 1) / TILE_N + 1, &tile_row, &tile_column);
-  const INDEX first_row = (INDEX)tile_row * TILE_M, first_column = (INDEX)tile_column * TILE_N;
-  const uint thread = get_local_id(0);
-  const uint down = thread / LANES_N % THREADS_M;
-  const uint across = thread / (LANES_N * THREADS_M) * LANES_N + thread % LANES_N;
-
-  // Rows of A past the edge repeat the last one. Their results are not stored.
-  __global const stored* a_from[A_FETCHES];
-  __global const stored* b_from[B_FETCHES];
-  const uint a_depth = thread % (TILE_K / 4) * 4, b_quad = thread % (TILE_N / 4);
-  const INDEX b_columns = n - first_column - (INDEX)b_quad * 4;
-#define A_ROW(f) (thread / (TILE_K / 4) + (f) * (THREADS / (TILE_K / 4)))
-#define B_ROW(f) (thread / (TILE_N / 4) + (f) * (THREADS / (TILE_N / 4)))
-#define FETCHES_A(f) (A_QUADS % THREADS == 0 || A_ROW(f) < TILE_M)
-#define FETCHES_B(f) (B_QUADS % THREADS == 0 || B_ROW(f) < TILE_K)
-#pragma unroll
-  for (int f = 0; f < A_FETCHES; ++f) a_from[f] = a + min(first_row + (INDEX)A_ROW(f), m - 1) * k + a_depth;
-#pragma unroll
-  for (int f = 0; f < B_FETCHES; ++f) b_from[f] = b + (size_t)B_ROW(f) * n + first_column + b_quad * 4;
-
-  real4 sums[ROWS][COLUMNS / 4], a_next[A_FETCHES], b_next[B_FETCHES];
-#pragma unroll
-  for (int i = 0; i < ROWS; ++i) {
-#pragma unroll
-    for (int j = 0; j < COLUMNS / 4; ++j) sums[i][j] = (real4)(0);
+static inline void take(real* values, __local const real4* row, int count, int threads) {
+  UNROLLED for (int i = 0; i < count; i += 4) {
+    const real4 four = row[i / 4 * threads];
+    values[i] = four.x, values[i + 1] = four.y, values[i + 2] = four.z, values[i + 3] = four.w;
   }
+}
 
-  // Each pass fetches the slice that has `left` of k to go, and multiplies the one before it.
+#define A_SPOT(f) spot_of(f, TILE_M, A_K_MAJOR)
+#define B_SPOT(f) spot_of(f, TILE_N, B_K_MAJOR)
+#define EACH_OF_A UNROLLED for (int f = 0; f < FETCHES(TILE_M); ++f)
+#define EACH_OF_B UNROLLED for (int f = 0; f < FETCHES(TILE_N); ++f)
+#if WINDOWS
+#define FETCH_A(f, is_inside)                                                                          \
+  {                                                                                                    \
+    const Place tap = tap_at(work.first_k + depth + A_SPOT(f).deep);                                   \
+    fetch(a_next[f], a + (windows[f].offset + tap.offset), (is_inside) && is_in_image(windows[f], tap)); \
+  }
+#else
+#define FETCH_A(f, is_inside) fetch(a_next[f], a_from[f], is_inside)
+#endif
+#define IS_IN_SLICE(spot, is_guarded) ((spot).exists && (!(is_guarded) || depth + (spot).deep < work.depth))
+#define FETCH_SLICE(is_guarded)                                        \
+  EACH_OF_A FETCH_A(f, IS_IN_SLICE(A_SPOT(f), is_guarded));            \
+  EACH_OF_B fetch(b_next[f], b_from[f], IS_IN_SLICE(B_SPOT(f), is_guarded))
+#define SHARE_SLICE()                                                      \
+  EACH_OF_A share(a_tiles[buffer], a_next[f], A_SPOT(f), TILE_M, A_K_MAJOR, 0); \
+  EACH_OF_B share(b_tiles[buffer], b_next[f], B_SPOT(f), TILE_N, B_K_MAJOR, 1); \
+  barrier(CLK_LOCAL_MEM_FENCE)
+#define TAKE_STEP(p)                                                                          \
+  take(left[(p) % 2], a_tiles[buffer] + (p) * (A_PITCH / 4) + down, ROWS, THREADS_M);         \
+  take(right[(p) % 2], b_tiles[buffer] + (p) * (B_PITCH / 4) + across, COLUMNS, THREADS_N)
+
+__kernel BLOCK_OF(THREADS) void multiply(PRODUCT_PARAMETERS) {
+  __local real4 a_tiles[2][TILE_K * A_PITCH / 4];
+  __local real4 b_tiles[2][TILE_K * B_PITCH / 4];
+  const Work work = find_work(get_group_id(0), m, n, k, TILE_M, TILE_N, TILE_K, 8);
+  const uint thread = get_local_id(0), down = OWNED_ROW(thread, 0) / 4, across = OWNED_COLUMN(thread, 0) / 4;
+
+  // Slices are taken from the last to the first, so that the short one is out of the way before the loop.
+  spoc_index depth = (work.depth - 1) / TILE_K * TILE_K;
+  const spoc_index a_step = A_K_MAJOR ? 1 : a_pitch, b_step = B_K_MAJOR ? 1 : b_pitch;
+#if WINDOWS
+  Place windows[FETCHES(TILE_M)];
+  EACH_OF_A windows[f] = window_at(min(work.row + A_SPOT(f).along, m - 1));
+#endif
+  __global const stored *a_from[FETCHES(TILE_M)], *b_from[FETCHES(TILE_N)];
+  EACH_OF_A a_from[f] = a + (work.batch * a_stride + (work.first_k + depth) * a_step + offset_of(A_SPOT(f), A_K_MAJOR, a_pitch, work.row, m));
+  EACH_OF_B b_from[f] = b + (work.batch * b_stride + (work.first_k + depth) * b_step + offset_of(B_SPOT(f), B_K_MAJOR, b_pitch, work.column, n));
+
+  real sums[OWNED], a_next[FETCHES(TILE_M)][VECTOR_WIDTH], b_next[FETCHES(TILE_N)][VECTOR_WIDTH];
+  real left[2][ROWS], right[2][COLUMNS];
+  UNROLLED for (int i = 0; i < OWNED; ++i) sums[i] = 0;
   int buffer = 0;
-  for (INDEX left = k; left > -TILE_K; left -= TILE_K) {
-#pragma unroll
-    for (int f = 0; f < A_FETCHES; ++f) {
-      a_next[f] = fetch(a_from[f], FETCHES_A(f) ? left - (INDEX)a_depth : 0);
-      a_from[f] += TILE_K;
-    }
-#pragma unroll
-    for (int f = 0; f < B_FETCHES; ++f) {
-      b_next[f] = fetch(b_from[f], FETCHES_B(f) && (INDEX)B_ROW(f) < left ? b_columns : 0);
-      b_from[f] += (size_t)TILE_K * n;
-    }
+  FETCH_SLICE(GUARDS);
+  SHARE_SLICE();
+  TAKE_STEP(0);
 
-    if (left != k) {
-#pragma unroll
-      for (int p = 0; p < TILE_K; ++p) {
-        real4 right[COLUMNS / 4];
-#pragma unroll
-        for (int j = 0; j < COLUMNS / 4; ++j) right[j] = b_tiles[buffer][p][across + j * THREADS_N];
-#pragma unroll
-        for (int i = 0; i < ROWS / 4; ++i) {
-          const real4 column = a_tiles[buffer][p][down + i * THREADS_M];
-#pragma unroll
-          for (int j = 0; j < COLUMNS / 4; ++j) {
-            sums[4 * i + 0][j] += column.x * right[j];
-            sums[4 * i + 1][j] += column.y * right[j];
-            sums[4 * i + 2][j] += column.z * right[j];
-            sums[4 * i + 3][j] += column.w * right[j];
-          }
+  for (bool is_last = false; !is_last;) {
+    // The last pass fetches its own slice again: that costs less than a branch.
+    is_last = depth == 0;
+    const int back = is_last ? 0 : TILE_K;
+    depth -= back;
+    EACH_OF_A a_from[f] -= back * a_step;
+    EACH_OF_B b_from[f] -= back * b_step;
+    FETCH_SLICE(GUARDS && (!TAIL_SPLIT || IS_SHALLOW));
+
+    UNROLLED for (int p = 0; p < TILE_K; ++p) {
+      // Reads of shared memory run one step ahead, so the last step already reads the next slice.
+      if (p == TILE_K - 1) {
+        buffer ^= 1;
+        SHARE_SLICE();
+      }
+      TAKE_STEP((p + 1) % TILE_K);
+      UNROLLED for (int i = 0; i < ROWS; ++i) {
+        UNROLLED for (int step = 0; step < COLUMNS; ++step) {
+          const int j = i % 2 ? COLUMNS - 1 - step : step;  // back and forth, to reuse an operand
+          sums[i * COLUMNS + j] += left[p % 2][i] * right[p % 2][j ^ 1];
         }
       }
     }
-
-    buffer ^= 1;
-#pragma unroll
-    for (int f = 0; f < A_FETCHES; ++f) {
-      if (!FETCHES_A(f)) continue;
-      __local real* to = (__local real*)a_tiles[buffer][a_depth] + A_ROW(f);
-      to[0] = a_next[f].x;
-      to[4 * A_PITCH] = a_next[f].y;
-      to[8 * A_PITCH] = a_next[f].z;
-      to[12 * A_PITCH] = a_next[f].w;
-    }
-#pragma unroll
-    for (int f = 0; f < B_FETCHES; ++f) {
-      if (FETCHES_B(f)) b_tiles[buffer][B_ROW(f)][b_quad] = b_next[f];
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
   }
 
-#pragma unroll
-  for (int i = 0; i < ROWS; ++i) {
-    const INDEX row = first_row + (INDEX)(down + i / 4 * THREADS_M) * 4 + i % 4;
-#pragma unroll
-    for (int j = 0; j < COLUMNS / 4; ++j) {
-      const INDEX column = first_column + (INDEX)(across + j * THREADS_N) * 4;
-      if (row < m) put(sums[i][j], c + row * n + column, n - column);
-    }
+  c += work.layer * m * n;
+  UNROLLED for (int first = 0; first < OWNED; first += VECTOR_WIDTH) {
+    const spoc_index row = work.row + (int)OWNED_ROW(thread, first), column = work.column + (int)OWNED_COLUMN(thread, first);
+    if (!within(row < m && column < n)) continue;
+    __global result* to = c + row * n + column;
+#if SPLIT_K > 1
+    UNROLLED for (int i = 0; i < VECTOR_WIDTH; ++i) to[i] = sums[first + i];
+#else
+    real pack[VECTOR_WIDTH];
+    UNROLLED for (int i = 0; i < VECTOR_WIDTH; ++i) pack[i] = finish(sums[first + i], load(to + i), load(bias + column + i));
+    write_pack(pack, to);
+#endif
   }
 }

@@ -1,107 +1,69 @@
-"""The space and the launches of tensor_core.cu, for 16-bit types."""
+"""The space and the launches of tensor_core.cu."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator
 
-from spoc.compiler.plan import Launch, Plan, Slot
-from spoc.ops.matmul.case import A, B, C, Case, Params, by_filled_time, ceil_div, kernel_source, not_far_past
-from spoc.protocol import DeviceInfo
+from spoc.ops.case import Candidate, Params, not_far_past
+from spoc.ops.draft import Draft, Traits, source_beside
+from spoc.ops.matmul.product import Launching, Product, estimate
+from spoc.ops.matmul.repack import loadable, with_whole_chunks
+from spoc.ops.setting import Setting
 
-_CHUNK = 8
-_PAD_THREADS = 256
-# TILE_M, TILE_N, TILE_K, WARPS_M, WARPS_N, STAGES; and relative speed on a full device (measured on an H200).
-_FAVOURITES = {
-    (128, 256, 32, 2, 4, 4): 1.0,
-    (256, 128, 32, 4, 2, 3): 1.0,
-    (128, 128, 32, 2, 2, 4): 0.91,
-    (128, 64, 64, 2, 2, 3): 0.79,
-    (64, 128, 64, 2, 2, 3): 0.76,
-    (64, 64, 64, 2, 2, 4): 0.6,
-    (32, 64, 64, 2, 2, 4): 0.4,
-    (64, 32, 64, 2, 2, 4): 0.4,
-    (32, 32, 64, 2, 2, 4): 0.33,
-    (16, 64, 64, 1, 4, 4): 0.28,
-    (16, 32, 64, 1, 2, 4): 0.22,
+# WARPS_M and WARPS_N, by TILE_M and TILE_N. Past 64 x 64 for a warp, registers spill.
+_WARPS = {
+    (16, 32): (1, 2),
+    (16, 64): (1, 4),
+    (16, 128): (1, 4),
+    (32, 32): (2, 2),
+    (32, 64): (2, 2),
+    (32, 128): (1, 4),
+    (64, 32): (2, 2),
+    (64, 64): (2, 2),
+    (64, 128): (2, 2),
+    (64, 256): (1, 4),
+    (128, 32): (4, 1),
+    (128, 64): (2, 2),
+    (128, 128): (2, 2),
+    (128, 256): (2, 4),
+    (256, 64): (4, 1),
+    (256, 128): (4, 2),
 }
+_MOST_COPIES = 16
 
 
 def _threads(params: Params) -> int:
     return int(32 * params["WARPS_M"] * params["WARPS_N"])
 
 
-def _shared_bytes(params: Params) -> int:
-    stages = params["STAGES"] * params["TILE_K"] * (params["TILE_M"] + params["TILE_N"])
-    return int(2 * max(stages, params["TILE_M"] * params["TILE_N"]))
+def _stage_bytes(case: Product, params: Params) -> int:
+    return int(case.item_bytes * params["TILE_K"] * (params["TILE_M"] + params["TILE_N"]))
 
 
-def choices(case: Case, info: DeviceInfo) -> dict[str, Sequence[int]]:
-    return {
-        "TILE_M": not_far_past(case.m, (16, 32, 64, 128, 256)),
-        "TILE_N": not_far_past(case.n, (32, 64, 128, 256)),
-        "TILE_K": (32, 64, 128),
-        "WARPS_M": (1, 2, 4),
-        "WARPS_N": (1, 2, 4),
-        "STAGES": (3, 4, 5, 6),
-    }
+def candidates(case: Product, setting: Setting) -> Iterator[Candidate]:
+    case = with_whole_chunks(case)
+    heights = not_far_past(case.m, (32, 64, 128, 256) if case.transpose_a else (16, 32, 64, 128, 256))
+    widths = not_far_past(case.n, (32, 64, 128, 256))
+    for ((tile_m, tile_n), warps), row_bytes in itertools.product(_WARPS.items(), (64, 128, 256)):
+        tile = {"TILE_M": tile_m, "TILE_N": tile_n, "TILE_K": row_bytes // case.item_bytes}
+        tile |= {"WARPS_M": warps[0], "WARPS_N": warps[1]}
+        fits = tile_m in heights and tile_n in widths and case.suits(setting, tile)
+        if fits and _stage_bytes(case, tile) <= 16 * _MOST_COPIES * _threads(tile):
+            for parts, stages in itertools.product(case.splits(setting, tile), (3, 4, 6)):
+                if stages * _stage_bytes(case, tile) <= setting.info.max_shared_bytes:
+                    yield estimate("tensor_core", case, setting, tile | {"SPLIT_K": parts, "STAGES": stages})
 
 
-def is_valid(case: Case, info: DeviceInfo, params: Params) -> bool:
-    warp_m, warp_n = params["TILE_M"] // params["WARPS_M"], params["TILE_N"] // params["WARPS_N"]
-    threads = _threads(params)
-    copies = params["TILE_K"] * (params["TILE_M"] + params["TILE_N"]) // (_CHUNK * threads)
-    return bool(
-        min(warp_m, warp_n) >= 16
-        and _shared_bytes(params) <= info.max_shared_bytes
-        # Past these, registers spill.
-        and max(warp_m, warp_n) <= 64
-        and warp_m * warp_n <= (4096 if threads <= 256 else 2048)
-        and copies <= 16
-    )
-
-
-def favourites(case: Case, info: DeviceInfo) -> list[dict[str, int]]:
-    tilings = [dict(zip(choices(case, info), values, strict=True)) for values in _FAVOURITES]
-    return sorted(tilings, key=by_filled_time(case, info, {v[:2]: speed for v, speed in _FAVOURITES.items()}))
-
-
-def plan(case: Case, params: Params, offsets: tuple[int, int, int]) -> Plan:
-    m, n, k = case.m, case.n, case.k
-    source = kernel_source("tensor_core.cu")
-    index = {"INDEX": "int" if case.index_bits() == 32 else "long long"}
-    steps: list[Launch] = []
-    scratch: list[tuple[int, str]] = []
-
-    def with_aligned_rows(matrix: Slot, rows: int, columns: int) -> tuple[Slot, int]:
-        if columns % _CHUNK == 0 and offsets[matrix.index] % 16 == 0:
-            return matrix, columns
-        padded, pitch = Slot(3 + len(scratch)), ceil_div(columns, _CHUNK) * _CHUNK
-        scratch.append((rows * pitch, "uint16"))
-        blocks = ceil_div(rows * pitch // _CHUNK, _PAD_THREADS)
-        args = (padded, matrix, rows, columns, pitch)
-        steps.append(Launch(source=source, name="pad_rows", defines=index, args=args, grid=blocks, block=_PAD_THREADS))
-        return padded, pitch
-
-    left, left_pitch = with_aligned_rows(A, m, k)
-    right, right_pitch = with_aligned_rows(B, k, n)
-    multiply = Launch(
-        source=source,
-        name="multiply",
-        defines={
-            **case.defines,
-            **params,
-            **index,
-            "ALIGNED": n % _CHUNK == 0 and offsets[C.index] % 16 == 0,
-        },
-        args=(C, left, right, m, n, k, left_pitch, right_pitch),
-        grid=case.tiles(params),
+def launch(draft: Draft, case: Product, params: Params) -> None:
+    case, a, b = loadable(draft, case)
+    common, chunk = Launching(draft, case, params, a, b), 16 // case.item_bytes
+    draft.launch(
+        source_beside(__file__, "tensor_core.cu"),
+        "multiply",
+        common.defines | {"ALIGNED": draft.setting.has_aligned_rows(case.item_bytes, case.n, common.target)},
+        common.args,
+        grid=case.blocks(params),
         block=_threads(params),
-        shared_bytes=_shared_bytes(params),
+        shared_bytes=params["STAGES"] * _stage_bytes(case, params),
+        traits=Traits(use_shared_memory=True, unroll_factor=params["TILE_K"] // (2 * chunk), vector_width=chunk),
     )
-    return Plan((*steps, multiply), tuple(scratch))
-
-
-def vector_width(case: Case, params: Params) -> int:
-    return _CHUNK
-
-
-def unroll_factor(params: Params) -> int:
-    return int(params["TILE_K"] // 16)
+    common.finish()

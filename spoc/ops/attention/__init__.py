@@ -1,0 +1,146 @@
+"""Scaled dot-product attention, fused, so that its memory is linear in the length."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from spoc.errors import ArgumentError
+from spoc.memory import Buffer, empty
+from spoc.ops.attention import kernels
+from spoc.ops.calling import Call
+from spoc.ops.case import ROUNDING, Case, Definition, Example, Shape, Strategy, repeated, times
+from spoc.ops.operation import Operation
+from spoc.ops.setting import Setting
+
+__all__ = ["attention"]
+
+_WIDTHS = (32, 64, 128)
+_LONGEST = 2**31 - 1024
+_DISTINCT_HEADS = 3
+_SCORES_AT_ONCE = 1 << 22
+
+
+@frozen(kw_only=True)
+class Attention(Case):
+    operation = Operation.ATTENTION
+    batch: int
+    heads: int
+    key_heads: int
+    length: int
+    keys: int
+    width: int
+    causal: bool = False
+    tf32: bool = False
+
+    @property
+    def label(self) -> str:
+        notes = {f"keys {times(*self.shapes[2])}": self.shapes[1] != self.shapes[2], "causal": self.causal}
+        notes["TF32"] = self.tf32
+        return ", ".join([f"{times(*self.shapes[0])} {self.dtype}", *(note for note, holds in notes.items() if holds)])
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        queries = self.batch, self.heads, self.length, self.width
+        keys = self.batch, self.key_heads, self.keys, self.width
+        return queries, queries, keys, keys
+
+    @property
+    def flops(self) -> int:
+        seen = min(self.length, self.keys)
+        pairs = seen * (seen + 1) // 2 + (self.length - seen) * seen if self.causal else self.length * self.keys
+        return 4 * self.batch * self.heads * pairs * self.width
+
+    def strategies(self, setting: Setting) -> Mapping[str, Strategy]:
+        if not setting.has_tensor_cores or not (self.item_bytes == 2 or self.tf32):
+            return {"portable": kernels.Portable()}
+        if setting.has_wgmma and setting.has_tma and setting.switches.warp_specialized and not self.tf32:
+            return {"hopper": kernels.Hopper(), "tensor_core": kernels.TensorCore()}
+        return {"tensor_core": kernels.TensorCore()}
+
+    def example(self, rng: np.random.Generator) -> Example:
+        count, sharing, scale = self.batch * self.key_heads, self.heads // self.key_heads, self.width**-0.5
+        distinct = min(count, _DISTINCT_HEADS)
+        q = self.random(rng, (distinct, sharing, self.length, self.width))
+        k, v = (self.random(rng, (distinct, 1, self.keys, self.width)) for _ in "kv")
+        expected, step = np.empty_like(q), max(_SCORES_AT_ONCE // (distinct * sharing * self.keys), 1)
+        for first in range(0, self.length, step):
+            scores = q[:, :, first : first + step] @ k.swapaxes(2, 3) * scale
+            if self.causal:
+                scores[..., np.arange(self.keys) > first + np.arange(scores.shape[2])[:, None]] = -np.inf
+            weights = np.exp(scores - scores.max(axis=3, keepdims=True))
+            expected[:, :, first : first + step] = weights @ v / weights.sum(axis=3, keepdims=True)
+        whole = [
+            repeated(x, (count, *x.shape[1:]), dtype).reshape(shape)
+            for x, shape, dtype in zip((expected, q, k, v), self.shapes, (self.real, *[self.dtype] * 3), strict=True)
+        ]
+        # Tensor cores round the weights. Those errors cancel more, the more keys a query sees.
+        rounding = 2**-7 if self.tf32 else ROUNDING[self.dtype]
+        atol = rounding * (1 if self.causal else min(4 / math.sqrt(self.keys), 1)) + 64 * ROUNDING[self.real]
+        return Example((*whole[1:], scale), whole[0], self.tolerance(atol))
+
+
+def _case_for(q: Shape, k: Shape, v: Shape, dtype: str, causal: bool = False, tf32: bool = False) -> Attention:
+    if not (len(q) == len(k) == 4 and k == v and q[::3] == k[::3] and (q[1] % k[1] == 0 if k[1] else not q[1])):
+        raise ArgumentError(
+            "attention takes q of shape (batch, heads, length, width), and k and v of (batch, heads, keys, width), "
+            f"whose heads may be a divisor of q's. It got {q}, {k} and {v}."
+        )
+    if q[3] not in _WIDTHS:
+        raise ArgumentError(
+            f"attention: the width must be 32, 64 or 128, not {q[3]}. Pad it with zeros, and set scale."
+        )
+    if (q[2] and not 0 < k[2] <= _LONGEST) or q[2] > _LONGEST:
+        raise ArgumentError(f"attention: lengths must be from 1 to {_LONGEST}, and are {q[2]} and {k[2]}.")
+    sizes = {"batch": q[0], "heads": q[1], "key_heads": k[1], "length": q[2], "keys": k[2], "width": q[3]}
+    return Attention(dtype=dtype, causal=causal, tf32=tf32 and dtype == "float32", **sizes)
+
+
+def _aligned(call: Call, operand: Buffer) -> Buffer:
+    """Tensor cores load 16 bytes at a time. Only a view that starts within a row needs this copy."""
+    if operand._start % 16 == 0:
+        return operand
+    copy = empty(call.device, operand.shape, operand.dtype, stream=call.stream)
+    copy.copy_from(operand, stream=call.stream)
+    return copy
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    causal: bool = False,
+    *,
+    scale: float | None = None,
+    tf32: bool = False,
+    out: Any = None,
+    stream: Any = None,
+    tuner: Any = None,
+    tune: bool = False,
+) -> Any:
+    """`softmax(q @ k.T * scale) @ v` for shapes (batch, heads, length, width). `scale` is `width ** -0.5` unless given.
+
+    With `causal`, query i sees keys 0 to i. `k` and `v` may have another length, and fewer heads, each of which
+    serves several neighbouring heads of `q`.
+    """
+    with Call("attention", {"q": q, "k": k, "v": v}, out, stream, tuner, tune) as call:
+        q, k, v = call.operands
+        case = _case_for(q.shape, k.shape, v.shape, call.dtype, bool(causal), bool(tf32))
+        scale = case.width**-0.5 if scale is None else call.number("scale", scale)
+        if not 0 < scale < math.inf:
+            raise ArgumentError(f"attention: scale must be above 0 and finite, not {scale}.")
+        call.run(case, call.output(q.shape), *(_aligned(call, x) for x in (q, k, v)), scale)
+    return call.result
+
+
+DEFINITION = Definition(
+    name=Operation.ATTENTION,
+    function=attention,
+    input_shape="(batch, heads, length, width)",
+    ranks=(4,),
+    size_names=("batch", "heads", "length", "width"),
+    usual_shape=(1, 8, 1024, 64),
+    case_for=lambda shape, dtype: _case_for(shape, shape, shape, dtype),
+)

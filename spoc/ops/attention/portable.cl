@@ -1,0 +1,79 @@
+// Attention on any device. Each lane, of a CPU's vector or of a GPU's block, takes one of TILE_Q queries, and
+// WIDTH / PARTS of its output. Keys and values pass through shared memory, TILE_K at a time. The softmax is kept up
+// to date for every KEYS of them, so no row of scores is ever stored.
+#include "../blocks/packs.h"
+#include "attention.h"
+
+#define THREADS (TILE_Q / LANES * PARTS)
+#define OWNED (WIDTH / PARTS * LANES)
+#define OWNED_ROW(t, i) ((t) % (TILE_Q / LANES) * LANES + (i) % LANES)
+#define OWNED_COLUMN(t, i) ((t) / (TILE_Q / LANES) * (WIDTH / PARTS) + (i) / LANES)
+#define EACH_KEY UNROLLED for (int j = 0; j < KEYS; ++j)
+#define EACH_LANE for (int lane = 0; lane < LANES; ++lane)
+
+static inline void share(__local real* tile, __global const stored* rows, int count) {
+  for (int at = get_local_id(0) * VECTOR_WIDTH; at < TILE_K * WIDTH; at += THREADS * VECTOR_WIDTH) {
+    value pack[PER_PACK];
+    read_some(pack, rows + at, count * WIDTH - at, 0);
+    UNROLLED for (int i = 0; i < PER_PACK; ++i) store_value(pack[i], tile + at + i);
+  }
+}
+
+__kernel BLOCK_OF(THREADS) void attend(ATTENTION_PARAMETERS) {
+  __local real key_tile[TILE_K * WIDTH] __attribute__((aligned(64)));
+  __local real value_tile[TILE_K * WIDTH] __attribute__((aligned(64)));
+  const uint thread = get_local_id(0);
+  const Work work = find_work(get_group_id(0), length, keys);
+  const int first_query = work.first_query + OWNED_ROW(thread, 0), first_column = OWNED_COLUMN(thread, 0);
+  q += (spoc_index)work.head * length * WIDTH, out += (spoc_index)work.head * length * WIDTH;
+  k += (spoc_index)(work.head / sharing) * keys * WIDTH, v += (spoc_index)(work.head / sharing) * keys * WIDTH;
+
+  real lanes[LANES];
+  value query[WIDTH], sums[WIDTH / PARTS], top = (value)(-INFINITY), total = (value)(0);
+  UNROLLED_ON_GPU for (int d = 0; d < WIDTH; ++d) {
+    EACH_LANE lanes[lane] = load(q + (spoc_index)min(first_query + lane, length - 1) * WIDTH + d) * scale;
+    query[d] = load_value(lanes);
+  }
+  UNROLLED_ON_GPU for (int d = 0; d < WIDTH / PARTS; ++d) sums[d] = (value)(0);
+
+  for (int first_key = 0; first_key < work.keys_seen; first_key += TILE_K) {
+    const int count = min(keys - first_key, TILE_K);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    share(key_tile, k + (spoc_index)first_key * WIDTH, count);
+    share(value_tile, v + (spoc_index)first_key * WIDTH, count);
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+#pragma unroll 1
+    for (int at = 0; at < min(work.keys_seen - first_key, TILE_K); at += KEYS) {
+      value scores[KEYS];
+      EACH_KEY scores[j] = (value)(0);
+      UNROLLED_ON_GPU for (int d = 0; d < WIDTH; ++d) EACH_KEY scores[j] += query[d] * key_tile[(at + j) * WIDTH + d];
+      if (!is_seen(first_key + at + KEYS - 1, first_query, keys)) {
+        EACH_KEY {
+          store_value(scores[j], lanes);
+          EACH_LANE lanes[lane] = is_seen(first_key + at + j, first_query + lane, keys) ? lanes[lane] : -INFINITY;
+          scores[j] = load_value(lanes);
+        }
+      }
+
+      value new_top = top;
+      EACH_KEY new_top = fmax(new_top, scores[j]);
+      const value shrink = exp(top - new_top);
+      top = new_top, total *= shrink;
+      EACH_KEY scores[j] = exp(scores[j] - top), total += scores[j];
+      UNROLLED_ON_GPU for (int d = 0; d < WIDTH / PARTS; ++d) {
+        value sum = sums[d] * shrink;
+        EACH_KEY sum += scores[j] * value_tile[(at + j) * WIDTH + first_column + d];
+        sums[d] = sum;
+      }
+    }
+  }
+
+  const value share_of_one = (value)(1) / total;
+  UNROLLED_ON_GPU for (int d = 0; d < WIDTH / PARTS; ++d) {
+    store_value(sums[d] * share_of_one, lanes);
+    EACH_LANE {
+      if (within(first_query + lane < length)) store(lanes[lane], out + (spoc_index)(first_query + lane) * WIDTH + first_column + d);
+    }
+  }
+}

@@ -1,0 +1,106 @@
+// A pack is VECTOR_WIDTH neighbouring elements, moved at once. It is held as PER_PACK of `value`: one vector
+// with SIMD (on a CPU, where it may start anywhere), else scalars (and it must be aligned to its size).
+// Arithmetic and `?:` mean the same on both.
+#pragma once
+#include "element.h"
+
+// A GPU keeps an array in registers only if its loops are unrolled. A CPU has its cache for that.
+#if SIMD
+#define UNROLLED_ON_GPU
+#else
+#define UNROLLED_ON_GPU UNROLLED
+#endif
+
+#if SIMD && VECTOR_WIDTH > 1
+#define LANES VECTOR_WIDTH
+#define value PASTE(real, LANES)
+#define WIDE(name) PASTE(name, LANES)
+#define load_value(p) WIDE(vload)(0, p)
+#define store_value(x, p) WIDE(vstore)(x, 0, p)
+
+static inline void read_pack(value* v, __global const stored* p) {
+#if defined(FLOAT16)
+  *v = WIDE(vload_half)(0, p);
+#elif defined(BFLOAT16)
+  *v = WIDE(as_float)(WIDE(convert_uint)(load_value(p)) << 16);
+#else
+  *v = load_value(p);
+#endif
+}
+
+static inline void write_pack(const value* v, __global stored* p) {
+#if defined(FLOAT16)
+  WIDE(vstore_half)(*v, 0, p);
+#elif defined(BFLOAT16)
+  const WIDE(uint) word = WIDE(as_uint)(*v);
+  store_value(WIDE(convert_ushort)(*v != *v ? (WIDE(uint))(0x7fc0) : (word + 0x7fff + (word >> 16 & 1)) >> 16), p);
+#else
+  store_value(*v, p);
+#endif
+}
+
+#else
+#define LANES 1
+#define value real
+#define load_value(p) (*(p))
+#define store_value(x, p) (*(p) = (x))
+
+#if VECTOR_WIDTH * ITEM_BYTES == 2
+#define pack_words ushort
+#elif VECTOR_WIDTH * ITEM_BYTES == 4
+#define pack_words uint
+#elif VECTOR_WIDTH * ITEM_BYTES == 8
+#define pack_words uint2
+#else
+#define pack_words uint4
+#endif
+typedef union { pack_words words; bits at[VECTOR_WIDTH]; } Pack;
+
+static inline void read_pack(value* v, __global const stored* p) {
+  Pack pack;
+  pack.words = *(__global const pack_words*)p;
+  UNROLLED for (int i = 0; i < VECTOR_WIDTH; ++i) v[i] = from_bits(pack.at[i]);
+}
+
+static inline void write_pack(const value* v, __global stored* p) {
+  Pack pack;
+  UNROLLED for (int i = 0; i < VECTOR_WIDTH; ++i) pack.at[i] = to_bits(v[i]);
+  *(__global pack_words*)p = pack.words;
+}
+#endif
+#define PER_PACK (VECTOR_WIDTH / LANES)
+
+#ifndef RAGGED
+#define RAGGED SIMD  // whether a row may end in the middle of a pack
+#endif
+
+// The first `count` elements of a pack, then `filler`.
+static inline void read_some(value* v, __global const stored* p, spoc_index count, real filler) {
+  if (within(count >= VECTOR_WIDTH)) {
+    read_pack(v, p);
+    return;
+  }
+  real lanes[VECTOR_WIDTH];
+  UNROLLED_ON_GPU for (int i = 0; i < VECTOR_WIDTH; ++i) lanes[i] = RAGGED && i < count ? load(p + i) : filler;
+  UNROLLED for (int i = 0; i < PER_PACK; ++i) v[i] = load_value(lanes + i);
+}
+
+static inline void write_some(const value* v, __global stored* p, spoc_index count) {
+  if (within(count >= VECTOR_WIDTH)) {
+    write_pack(v, p);
+  } else if (RAGGED) {
+    real lanes[VECTOR_WIDTH];
+    UNROLLED for (int i = 0; i < PER_PACK; ++i) store_value(v[i], lanes + i);
+    UNROLLED_ON_GPU for (int i = 0; i < VECTOR_WIDTH; ++i) {
+      if (i < count) store(lanes[i], p + i);
+    }
+  }
+}
+
+// A kernel that is vectorised already runs one work-item to a group. Without the hint, Intel's compiler splits
+// its vectors up, to vectorise across work-items.
+#if SIMD
+#define BLOCK_OF(threads) __attribute__((reqd_work_group_size(threads, 1, 1))) __attribute__((vec_type_hint(value)))
+#else
+#define BLOCK_OF(threads) __attribute__((reqd_work_group_size(threads, 1, 1)))
+#endif

@@ -1,0 +1,90 @@
+// One expression for each element. A thread takes STEPS times EACH packs, and loads all of a step's before it computes.
+// The output is rows of ROW_LENGTH; without broadcasting, it is one row. With TAIL_SPLIT, only the last step is guarded.
+//
+// In front of this file stand: EXPRESSION; EACH_NUMBER(X), with X(number) for each operand that is one; and
+// EACH_ARRAY(X), with X(number, where `row` starts, whether it has one element for a whole row) for the others.
+#include "../blocks/packs.h"
+#include "../blocks/activations.h"
+
+#define ZERO constant_value(0)
+#define truth(condition) ((condition) ? constant_value(1) : ZERO)
+static inline value op_where(value test, value a, value b) { return test != ZERO ? a : b; }
+static inline value op_min(value a, value b) { return a < b || a != a ? a : b; }
+static inline value op_max(value a, value b) { return a > b || a != a ? a : b; }
+static inline value op_clip(value x, value low, value high) { return op_min(op_max(x, low), high); }
+static inline value op_sign(value x) { return x != x ? x : truth(x > ZERO) - truth(x < ZERO); }
+static inline value op_square(value x) { return x * x; }
+static inline value op_cube(value x) { return x * x * x; }
+static inline value op_isnan(value x) { return truth(x != x); }
+static inline value op_isinf(value x) { return truth(fabs(x) == constant_value(INFINITY)); }
+// As in Python, a remainder has the divisor's sign.
+static inline value op_modulo(value a, value b) {
+  const value rest = fmod(a, b);
+  return rest != ZERO && (rest < ZERO) != (b < ZERO) ? rest + b : rest;
+}
+static inline value op_floor_divide(value a, value b) {
+  const value rest = fmod(a, b);
+  return b == ZERO ? a / b : rint((a - rest) / b) - truth(rest != ZERO && (rest < ZERO) != (b < ZERO));
+}
+
+#define OWNED (EACH * VECTOR_WIDTH)
+#define OWNED_ROW(t, i) 0
+#define OWNED_COLUMN(t, i) (((t) + (i) / VECTOR_WIDTH * THREADS) * VECTOR_WIDTH + (i) % VECTOR_WIDTH)
+
+#ifdef ROW_LENGTH
+#define ROW_PACKS ((ROW_LENGTH - 1) / VECTOR_WIDTH + 1)
+#define ROW_OF(pack) ((pack) / ROW_PACKS)
+#define COLUMN_OF(pack) ((pack) % ROW_PACKS * VECTOR_WIDTH)
+#else
+#define ROW_LENGTH count
+#define ROW_OF(pack) 0
+#define COLUMN_OF(pack) ((pack) * VECTOR_WIDTH)
+#endif
+#define LOCATE                                                                                                   \
+  const spoc_index pack = first + (int)(OWNED_COLUMN((uint)get_local_id(0), e * VECTOR_WIDTH) / VECTOR_WIDTH);   \
+  const spoc_index row = ROW_OF(pack), column = COLUMN_OF(pack);                                                 \
+  const spoc_index left = is_whole ? VECTOR_WIDTH : pack < packs ? ROW_LENGTH - column : 0;                    \
+  (void)row
+
+#define ARRAY_PARAMETER(n, start, is_spread) , __global const stored* spoc_restrict array_##n
+#define NUMBER_PARAMETER(n) , real number_##n
+#define ARRAY_ARGUMENT(n, start, is_spread) , array_##n
+#define NUMBER_ARGUMENT(n) , number_##n
+#define DECLARE(n, start, is_spread) value held_##n[EACH][PER_PACK];
+#define READ(n, start, is_spread)                                                              \
+  if (is_spread) held_##n[e][0] = (value)(within(left > 0) ? load(array_##n + (start)) : 0);   \
+  else read_some(held_##n[e], array_##n + (start) + column, left, 0);
+#define NAME_ARRAY(n, start, is_spread) const value operand_##n = held_##n[e][is_spread ? 0 : i];
+#define NAME_NUMBER(n) const value operand_##n = (value)(number_##n);
+
+static inline void compute_step(__global stored* spoc_restrict y, spoc_index first, spoc_index packs, spoc_index count,
+                                bool is_whole EACH_ARRAY(ARRAY_PARAMETER) EACH_NUMBER(NUMBER_PARAMETER)) {
+  EACH_ARRAY(DECLARE)
+  UNROLLED for (int e = 0; e < EACH; ++e) {
+    LOCATE;
+    EACH_ARRAY(READ)
+  }
+  UNROLLED for (int e = 0; e < EACH; ++e) {
+    LOCATE;
+    value answers[PER_PACK];
+    UNROLLED for (int i = 0; i < PER_PACK; ++i) {
+      EACH_ARRAY(NAME_ARRAY) EACH_NUMBER(NAME_NUMBER)
+      value answer;
+      EXPRESSION
+      answers[i] = answer;
+    }
+    write_some(answers, y + row * ROW_LENGTH + column, left);
+  }
+}
+
+// The first `whole_packs` need no guard.
+__kernel BLOCK_OF(THREADS) void elementwise(__global stored* spoc_restrict y, spoc_index packs, spoc_index whole_packs,
+                                            spoc_index count EACH_ARRAY(ARRAY_PARAMETER) EACH_NUMBER(NUMBER_PARAMETER)) {
+  for (int step = 0; step < STEPS; ++step) {
+    const spoc_index first = ((spoc_index)get_group_id(0) * STEPS + step) * (THREADS * EACH);
+    if (TAIL_SPLIT && first + THREADS * EACH <= whole_packs)
+      compute_step(y, first, packs, count, true EACH_ARRAY(ARRAY_ARGUMENT) EACH_NUMBER(NUMBER_ARGUMENT));
+    else if (first < packs)
+      compute_step(y, first, packs, count, false EACH_ARRAY(ARRAY_ARGUMENT) EACH_NUMBER(NUMBER_ARGUMENT));
+  }
+}

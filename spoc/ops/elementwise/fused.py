@@ -1,0 +1,74 @@
+"""The space and the launch of elementwise.cl."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import attrs
+
+from spoc.compiler.plan import Slot
+from spoc.compiler.source import Source
+from spoc.ops import rows
+from spoc.ops.case import Candidate, Params, Shape, ceil_div
+from spoc.ops.draft import Draft, Traits, source_beside
+from spoc.ops.setting import Setting
+from spoc.ops.tables import distance, table_beside
+
+if TYPE_CHECKING:
+    from spoc.ops.elementwise import Elementwise
+
+Y = Slot(0)
+
+
+def candidates(case: Elementwise, setting: Setting) -> Iterator[Candidate]:
+    table = table_beside(rows.__file__)["elementwise"]["cpu" if setting.is_cpu else "gpu"]
+    width = setting.pack_width(case.item_bytes, (), ())
+    for threads, each, steps in itertools.product(
+        setting.blocks_up_to(table["threads"]), table["each"], table["steps"]
+    ):
+        if setting.switches.guards or case.count % (threads * each * width) == 0:
+            cost = rows.idleness(setting, table, ceil_div(case.count, threads * each * steps * width), threads)
+            cost *= distance(table, bytes_in_flight=each * width * case.item_bytes, block=threads, steps=steps)
+            yield Candidate(cost, {"THREADS": threads, "EACH": each, "STEPS": steps}, (each, steps))
+
+
+def _row_start(shape: Shape, array: Shape) -> str:
+    """In C: where an array holds the output's row number `row`."""
+    terms = [
+        f"row / {math.prod(shape[axis + 1 : -1])}{f' % {shape[axis]}' if axis else ''} * {math.prod(array[axis + 1 :])}"
+        for axis in range(len(shape) - 1)
+        if array[axis] > 1
+    ]
+    return " + ".join(terms) or "0"
+
+
+def _source(case: Elementwise) -> Source:
+    arrays = (f"X({n}, {_row_start(case.shape, shape)}, {int(shape[-1] == 1)})" for n, shape in enumerate(case.arrays))
+    numbers = (f"X({len(case.arrays) + n})" for n in range(case.numbers))
+    lines = [f"EXPRESSION {case.code}", f"EACH_ARRAY(X) {' '.join(arrays)}", f"EACH_NUMBER(X) {' '.join(numbers)}"]
+    template = source_beside(__file__, "elementwise.cl")
+    return attrs.evolve(template, text="".join(f"#define {line}\n" for line in lines) + template.text)
+
+
+def launch(draft: Draft, case: Elementwise, params: Params) -> None:
+    is_flat, length = len(case.shape) == 1, case.shape[-1]
+    operands = [Slot(1 + n) for n in range(len(case.arrays) + case.numbers)]
+    in_packs = [slot for slot, shape in zip(operands, case.arrays, strict=False) if shape[-1] > 1]
+    width = draft.setting.pack_width(case.item_bytes, () if is_flat else [length], [Y, *in_packs])
+    packs = case.count // length * ceil_div(length, width)
+    whole_packs = packs if length % width == 0 else packs - 1 if is_flat else 0
+    defines = {**params, "VECTOR_WIDTH": width, "RAGGED": length % width > 0}
+    # Broadcasting can cut rows into packs that the winner's steps do not divide.
+    defines |= {} if is_flat else {"ROW_LENGTH": length, "GUARDS": 1}
+    draft.launch(
+        _source(case),
+        "elementwise",
+        defines,
+        (Y, packs, whole_packs, case.count, *operands),
+        grid=ceil_div(packs, params["THREADS"] * params["EACH"] * params["STEPS"]),
+        block=params["THREADS"],
+        traits=Traits(use_shared_memory=False, unroll_factor=params["EACH"], vector_width=width),
+    )

@@ -1,0 +1,25 @@
+// Layer norm over rows, as blocks/rows.h lays out: the centre is the mean, and the spread is the sum of squares around
+// it. Each row is taken relative to its first element, so that a mean far from zero costs no digits.
+#include "../blocks/groups.h"
+
+#define NO_POOL 0
+#define pivot_of(row) load(row)
+#define pool(a, b) plus(a, b)
+#define centre_of(pooled, count) ((pooled) / (count))
+#define pool_of(centre, count) ((centre) * (count))
+#define kept(x, centre) ((x) - (centre))
+#define term(x) ((x) * (x))
+#define moved(spread, count, by) ((spread) + (count) * (by) * (by))
+#define scale_of(spread) (1 / sqrt((spread) / (real)WIDTH + eps))
+
+static inline void finish_pack(value* v, __global const stored* weight, __global const stored* bias, spoc_index left) {
+  value gain[PER_PACK], shift[PER_PACK];
+  if (WEIGHTED) read_some(gain, weight, left, 0);
+  if (BIASED) read_some(shift, bias, left, 0);
+  UNROLLED for (int i = 0; i < PER_PACK; ++i) {
+    if (WEIGHTED) v[i] *= gain[i];
+    if (BIASED) v[i] += shift[i];
+  }
+}
+
+#include "../blocks/rows.h"

@@ -1,0 +1,150 @@
+"""The space and the launches of hopper.cu."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from spoc.compiler.arguments import Packed
+from spoc.compiler.plan import TensorMap
+from spoc.ops.case import Candidate, Params, ceil_div, not_far_past
+from spoc.ops.draft import Draft, Traits, source_beside
+from spoc.ops.matmul.product import Launching, Matrices, Product, Windows, estimate
+from spoc.ops.matmul.repack import loadable, with_whole_chunks
+from spoc.ops.setting import Setting
+from spoc.protocol import TensorLayout
+
+_ROW_BYTES = 128
+_MOST_SUMS = 192
+_MOST_STAGES = 8
+_NO_MAP = Packed(128)
+# Each is tried by itself, against a candidate that has every feature.
+_VARIATIONS: tuple[dict[str, int], ...] = (
+    {},
+    {"BAND": 8},
+    {"BAND": 32},
+    {"PERSISTENT": 0},
+    {"PERSISTENT": 0, "STAGES": 4},
+    {"STAGED": 0},
+    {"TMA": 0},
+    {"PRODUCER": 0},
+)
+
+
+def _strip(params: Params) -> int:
+    return 32 if params["TILE_N"] % 64 else 64
+
+
+def _shared_bytes(params: Params, stages: int) -> int:
+    staging = params["STAGED"] * params["CONSUMERS"] * 4 * 2 * 32 * _strip(params)
+    return int(stages * ((params["TILE_M"] + params["TILE_N"]) * _ROW_BYTES + 16) + staging)
+
+
+def _can_use_tma(case: Product) -> bool:
+    if (windows := case.windows) is None:
+        return True
+    corners = [corner for pair in _corners(windows) for corner in pair]
+    has_whole_slices = windows.channels * case.item_bytes % _ROW_BYTES == 0
+    return has_whole_slices and max(map(abs, corners)) < 128 and max(windows.stride) <= 8
+
+
+def _corners(windows: Windows) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    (pad_y, pad_x), (taps_y, taps_x) = windows.padding, windows.taps
+    return (-pad_x, -pad_y), (pad_x - taps_x + 1, pad_y - taps_y + 1)
+
+
+def _is_valid(case: Product, setting: Setting, params: Params) -> bool:
+    sums = params["TILE_M"] * params["TILE_N"] // (128 * params["CONSUMERS"])
+    is_alone = params["CLUSTER_M"] == params["CLUSTER_N"] == 1
+    is_specialised = params["TMA"] and params["PRODUCER"]
+    return bool(
+        (params["TMA"] or (params["PRODUCER"] and setting.switches.async_copy and not case.tf32))
+        and (is_specialised or (is_alone and sums <= 128))
+        and (params["CLUSTER_M"] == 1 or case.m > params["TILE_M"])
+        and (params["CLUSTER_N"] == 1 or (case.n > params["TILE_N"] and case.windows is None))
+        and params["STAGES"] >= 3
+        and case.suits(setting, params)
+    )
+
+
+def _tiles(case: Product) -> Iterator[dict[str, int]]:
+    for tile_m, tile_n in itertools.product(
+        not_far_past(case.m, (64, 128, 256)), not_far_past(case.n, range(32, 257, 32))
+    ):
+        consumers = 1 if tile_m == 64 else 2
+        if tile_m * tile_n <= _MOST_SUMS * 128 * consumers:
+            yield {"TILE_M": tile_m, "TILE_N": tile_n, "TILE_K": _ROW_BYTES // case.item_bytes, "CONSUMERS": consumers}
+
+
+def candidates(case: Product, setting: Setting) -> Iterator[Candidate]:
+    case = with_whole_chunks(case)
+    if max(case.m, case.n, case.k) >= 2**31 - 512:  # TMA's coordinates have 32 bits
+        return
+    features = {"TMA": int(setting.has_tma and _can_use_tma(case)), "PRODUCER": int(setting.switches.warp_specialized)}
+    for tile in _tiles(case):
+        for parts, (down, across) in itertools.product(case.splits(setting, tile), ((1, 1), (2, 1), (1, 2))):
+            full = tile | features | {"SPLIT_K": parts, "CLUSTER_M": down, "CLUSTER_N": across, "BAND": 16}
+            full |= {"STAGED": int(case.item_bytes == 2 and parts == 1), "PERSISTENT": 1, "STAGES": _MOST_STAGES}
+            has_waves, seen = case.blocks(full) > setting.info.compute_units, []
+            for change in _VARIATIONS:
+                params = full | change
+                while _shared_bytes(params, params["STAGES"]) > setting.info.max_shared_bytes:
+                    params["STAGES"] -= 1
+                if not has_waves:  # then these change nothing
+                    params |= {"PERSISTENT": 1, "BAND": 16}
+                if params not in seen and _is_valid(case, setting, params):
+                    seen.append(params)
+                    yield estimate("hopper", case, setting, params)
+
+
+def _map(case: Product, x: Matrices, box: tuple[int, int]) -> TensorMap:
+    strides = x.pitch * case.item_bytes, x.rows * x.pitch * case.item_bytes
+    layout = TensorLayout(dtype=case.dtype, shape=(x.columns, x.rows, x.count), byte_strides=strides, box=(*box, 1))
+    return TensorMap(x.slot, layout)
+
+
+def _operand_map(case: Product, x: Matrices, size: int, depth: int, sharers: int) -> TensorMap:
+    return _map(case, x, (depth, size // sharers) if x.is_k_major else (32 if size % 64 else 64, depth // sharers))
+
+
+def _windows_map(case: Product, windows: Windows, a: Matrices, params: Params) -> TensorMap:
+    (height, width), pixel_bytes = windows.size, windows.channels * case.item_bytes
+    layout = TensorLayout(
+        dtype=case.dtype,
+        shape=(windows.channels, width, height, windows.images),
+        byte_strides=(pixel_bytes, width * pixel_bytes, height * width * pixel_bytes),
+        box=(params["TILE_K"], params["TILE_M"]),
+        corners=_corners(windows),
+        steps=(1, *windows.stride[::-1], 1),
+    )
+    return TensorMap(a.slot, layout)
+
+
+def launch(draft: Draft, case: Product, params: Params) -> None:
+    case, a, b = loadable(draft, case)
+    common, down, across = Launching(draft, case, params, a, b), params["CLUSTER_M"], params["CLUSTER_N"]
+    is_aligned = draft.setting.has_aligned_rows(case.item_bytes, case.n, common.target)
+    maps: list[Any] = [_NO_MAP] * 3
+    if params["TMA"]:
+        maps[0] = (
+            _windows_map(case, case.windows, a, params)
+            if case.windows
+            else _operand_map(case, a, params["TILE_M"], params["TILE_K"], across)
+        )
+        maps[1] = _operand_map(case, b, params["TILE_N"], params["TILE_K"], down)
+        if params["STAGED"] and is_aligned:
+            c = Matrices(common.target, case.batch, case.m, case.n, case.n, False)
+            maps[2] = _map(case, c, (_strip(params), 16))
+    items = case.blocks({**params, "TILE_M": params["TILE_M"] * down, "TILE_N": params["TILE_N"] * across})
+    # No more blocks than the last wave needs: the others would only compete for the cache and for power.
+    waves = ceil_div(items, max(draft.setting.info.compute_units // (down * across), 1)) if params["PERSISTENT"] else 1
+    draft.launch(
+        source_beside(__file__, "hopper.cu"),
+        "multiply",
+        {name: value for name, value in common.defines.items() if name != "PERSISTENT"} | {"ALIGNED": is_aligned},
+        (*common.args, items, *maps),
+        grid=ceil_div(items, waves) * down * across,
+        block=128 * (params["CONSUMERS"] + params["PRODUCER"]),
+        shared_bytes=_shared_bytes(params, params["STAGES"]),
+        traits=Traits(use_shared_memory=True, unroll_factor=4, vector_width=16 // case.item_bytes),
+    )
+    common.finish()

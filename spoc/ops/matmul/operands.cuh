@@ -1,0 +1,60 @@
+// What the two tensor-core kernels share: copying slices of A and B, and finishing sums in registers.
+#pragma once
+#include "../blocks/strips.cuh"
+typedef float value;
+#include "product.h"
+
+// A slice of SIZE rows of A, or columns of B.
+template <int SIZE, bool K_MAJOR> using Slice = Tile<K_MAJOR ? SIZE : TILE_K, (K_MAJOR ? TILE_K : SIZE) * ITEM_BYTES>;
+using SliceA = Slice<TILE_M, A_K_MAJOR>;
+using SliceB = Slice<TILE_N, B_K_MAJOR>;
+constexpr int STAGE_BYTES = SliceA::BYTES + SliceB::BYTES;
+
+// One thread's copies of an operand, slice after slice. Rows and columns past the edge repeat the last ones: their
+// results are not stored. Past the end of k come zeros.
+template <class T, bool K_MAJOR, int COPIERS> struct MatrixCopier {
+  using Mine = Share<T, COPIERS>;
+  const stored* from;
+  spoc_index offsets[Mine::COPIES], pitch, left;
+
+  MatrixCopier(const stored* matrix, spoc_index pitch, spoc_index first, spoc_index size, const Work& work)
+      : from(matrix + work.first_k * (K_MAJOR ? 1 : pitch)), pitch(pitch), left(work.depth) {
+    UNROLLED for (int i = 0; i < Mine::COPIES; ++i) {
+      const spoc_index along = first + (K_MAJOR ? Mine::row(i) : Mine::column(i));
+      const spoc_index kept = GUARDS ? min(along, K_MAJOR ? size - 1 : pitch - CHUNK) : along;
+      offsets[i] = K_MAJOR ? kept * pitch + Mine::column(i) : Mine::row(i) * pitch + kept;
+    }
+  }
+  void start(int i, unsigned tile) const {
+    Mine::start(i, tile, from + offsets[i], (K_MAJOR ? Mine::column(i) : Mine::row(i)) < left);
+  }
+  void advance() { from += K_MAJOR ? TILE_K : TILE_K * size_t(pitch), left -= TILE_K; }
+};
+
+#if WINDOWS
+template <int COPIERS> struct CopierA {
+  using Mine = Share<SliceA, COPIERS>;
+  const stored* images;
+  Place windows[Mine::PASSES];
+  int depth, end;
+
+  CopierA(const stored* images, spoc_index, spoc_index first, spoc_index size, const Work& work)
+      : images(images), depth(work.first_k), end(work.first_k + work.depth) {
+    UNROLLED for (int i = 0; i < Mine::PASSES; ++i) windows[i] = window_at(min(first + Mine::row(i), size - 1));
+  }
+  void start(int i, unsigned tile) const {
+    const Place window = windows[i % Mine::PASSES], tap = tap_at(depth + Mine::column(i));
+    Mine::start(i, tile, images + (window.offset + tap.offset), depth + Mine::column(i) < end && is_in_image(window, tap));
+  }
+  void advance() { depth += TILE_K; }
+};
+#else
+template <int COPIERS> using CopierA = MatrixCopier<SliceA, A_K_MAJOR, COPIERS>;
+#endif
+template <int COPIERS> using CopierB = MatrixCopier<SliceB, B_K_MAJOR, COPIERS>;
+
+inline float finished(float sum, Destination<result> to, const stored* bias, spoc_index row, spoc_index column,
+                      float alpha, float beta) {
+  column = min(column, to.columns - 1);
+  return finish(sum, load((const stored*)to.start + min(row, to.rows - 1) * to.columns + column), load(bias + column));
+}

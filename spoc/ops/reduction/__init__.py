@@ -1,0 +1,113 @@
+"""Sum, mean, minimum and maximum: of a whole array, or along an axis."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+from attrs import frozen
+
+from spoc.errors import ArgumentError, ArgumentTypeError
+from spoc.ops.calling import Call
+from spoc.ops.case import ANY_RANK, ROUNDING, Case, Definition, Example, Shape, Strategy, repeated, times
+from spoc.ops.operation import Operation
+from spoc.ops.reduction import kernels
+from spoc.ops.setting import Setting
+
+__all__ = ["reduce"]
+
+_KINDS = ("sum", "mean", "min", "max")
+_DISTINCT_OUTER, _DISTINCT_LENGTH, _DISTINCT_INNER = 61, 65521, 251
+_ALL_ONES = 0xFF  # NaN, in every floating type
+
+
+@frozen(kw_only=True)
+class Reduction(Case):
+    """The middle axis of (outer, length, inner)."""
+
+    operation = Operation.REDUCTION
+    outer: int
+    length: int
+    inner: int = 1
+    kind: str = "sum"
+
+    @property
+    def label(self) -> str:
+        return f"{times(self.outer, self.length)}{f' × {self.inner}' if self.inner > 1 else ''} {self.dtype}"
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return (self.outer, self.inner), (self.outer, self.length, self.inner)
+
+    @property
+    def flops(self) -> int:
+        return self.outer * self.length * self.inner
+
+    def as_tuned(self) -> "Reduction":
+        return attrs.evolve(self, kind="sum")
+
+    def strategies(self, setting: Setting) -> Mapping[str, Strategy]:
+        return {"reduce": kernels}
+
+    def example(self, rng: np.random.Generator) -> Example:
+        outer, inner = min(self.outer, _DISTINCT_OUTER), min(self.inner, _DISTINCT_INNER)
+        x = self.random(rng, (outer, min(self.length, _DISTINCT_LENGTH if outer * inner < 256 else 251), inner))
+        repeats, rest = divmod(self.length, x.shape[1])
+        if repeats > 1:  # or the block's sum would be multiplied, past what float16 holds
+            x[:, -1] = 0
+            x[:, -1] = repeated(-x.sum(axis=1), (outer, inner), self.dtype)
+        expected = repeats * x.sum(axis=1) + x[:, :rest].sum(axis=1)
+        expected = {"sum": expected, "mean": expected / self.length, "min": x.min(1), "max": x.max(1)}[self.kind]
+        tolerance = self.tolerance(16 * ROUNDING[self.real] * (math.sqrt(self.length) + repeats))
+        inputs = (repeated(x, self.shapes[1], self.dtype),)
+        return Example(inputs, repeated(expected, self.shapes[0], self.real), tolerance)
+
+
+def _reduced_axes(shape: Shape, axis: Any) -> tuple[int, int]:
+    if axis is None:
+        return 0, len(shape)
+    if not isinstance(axis, numbers.Integral) or isinstance(axis, bool):
+        raise ArgumentTypeError(f"reduce: axis must be a whole number, or None for all of x, not {axis!r}.")
+    if not -len(shape) <= int(axis) < len(shape):
+        raise ArgumentError(f"reduce: x of shape {shape} has no axis {axis}.")
+    return int(axis) % len(shape), int(axis) % len(shape) + 1
+
+
+def reduce(
+    x: Any,
+    op: str = "sum",
+    axis: int | None = None,
+    *,
+    keepdims: bool = False,
+    out: Any = None,
+    stream: Any = None,
+    tuner: Any = None,
+    tune: bool = False,
+) -> Any:
+    """The "sum", "mean", "min" or "max" of all of `x`, or along an axis. The result has the dtype of `x`."""
+    if not isinstance(op, str) or op not in _KINDS:
+        raise ArgumentError(f"reduce: op must be one of {', '.join(_KINDS)}, not {op!r}.")
+    with Call("reduce", {"x": x}, out, stream, tuner, tune) as call:
+        (x,) = call.operands
+        start, stop = _reduced_axes(x.shape, axis)
+        outer, length, inner = map(math.prod, (x.shape[:start], x.shape[start:stop], x.shape[stop:]))
+        if not length and op in ("min", "max"):
+            raise ArgumentError(f"reduce: x of shape {x.shape} has no elements to take the {op} of.")
+        y = call.output((*x.shape[:start], *[1] * (stop - start if keepdims else 0), *x.shape[stop:]))
+        if length:
+            call.run(Reduction(outer=outer, length=length, inner=inner, kind=op, dtype=call.dtype), y, x)
+        else:
+            y._fill_bytes(0 if op == "sum" else _ALL_ONES, call.stream)
+    return call.result
+
+
+DEFINITION = Definition(
+    name=Operation.REDUCTION,
+    function=reduce,
+    input_shape="(..., length)",
+    ranks=ANY_RANK,
+    usual_shape=(4096, 4096),
+    case_for=lambda shape, dtype: Reduction(outer=math.prod(shape[:-1]), length=shape[-1], dtype=dtype),
+)

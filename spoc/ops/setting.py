@@ -1,0 +1,85 @@
+"""Where an operation runs: the device, the switches of the compile options, and the buffers' alignment."""
+
+import math
+from collections.abc import Iterable
+
+from attrs import Factory, frozen
+
+from spoc.compiler.plan import Slot
+from spoc.protocol import DeviceInfo, DeviceKind, Feature, Language
+
+WELL_ALIGNED = 256
+_WIDEST_GPU_ACCESS = 16
+_MOST_STATIC_SHARED = 48 << 10
+
+
+@frozen(kw_only=True, cache_hash=True)
+class Switches:
+    """What the built-in kernels may use."""
+
+    index_bits: int | None = None
+    alignment: int = 16
+    tail_split: bool = True
+    guards: bool = True
+    vectorize: bool = True
+    wide_vectors: bool = True
+    async_copy: bool = True
+    tma: bool = True
+    wgmma: bool = True
+    warp_specialized: bool = True
+    elect: bool = True
+
+
+@frozen
+class Setting:
+    info: DeviceInfo
+    switches: Switches = Factory(Switches)
+    alignments: tuple[int, ...] = ()
+    """Of each argument, in bytes. The tuner's are all well aligned, and a winner must suit any."""
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.info.kind is DeviceKind.CPU
+
+    @property
+    def has_shuffles(self) -> bool:
+        """NVIDIA's OpenCL takes inline PTX too."""
+        return self.info.language is Language.CUDA_CPP or "NVIDIA" in self.info.platform
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        # Their operands are loaded in vectors of 16 bytes.
+        return Feature.TENSOR_CORES in self.info.features and self.switches.vectorize
+
+    @property
+    def has_wgmma(self) -> bool:
+        return self.has_tensor_cores and Feature.WARPGROUP_MMA in self.info.features and self.switches.wgmma
+
+    @property
+    def has_tma(self) -> bool:
+        return Feature.WARPGROUP_MMA in self.info.features and self.switches.tma and self.switches.async_copy
+
+    @property
+    def static_shared_bytes(self) -> int:
+        return min(_MOST_STATIC_SHARED, self.info.max_shared_bytes)
+
+    def blocks_up_to(self, sizes: Iterable[int]) -> list[int]:
+        return [size for size in sizes if size <= self.info.max_threads_per_block]
+
+    def simd_width(self, real_bytes: int) -> int:
+        """The lanes of a CPU's vectors."""
+        most = self.info.vector_bytes if self.switches.wide_vectors else min(self.info.vector_bytes, 16)
+        return min(max(most // real_bytes, 2), 16) if self.switches.vectorize else 1
+
+    def pack_width(self, item_bytes: int, lengths: Iterable[int], slots: Iterable[Slot]) -> int:
+        """How many elements a thread can move at once, in these arguments, along rows of these lengths."""
+        if self.is_cpu:
+            return self.simd_width(max(item_bytes, 4))
+        known = (self.alignments[slot.index] for slot in slots if 0 <= slot.index < len(self.alignments))
+        found, required = math.gcd(WELL_ALIGNED, *(n * item_bytes for n in lengths), *known), self.switches.alignment
+        if not self.switches.vectorize or (required > _WIDEST_GPU_ACCESS and found < required):
+            return 1
+        return max(min(found, required, _WIDEST_GPU_ACCESS) // item_bytes, 1)
+
+    def has_aligned_rows(self, item_bytes: int, length: int, slot: Slot) -> bool:
+        return self.pack_width(item_bytes, [length], [slot]) * item_bytes == _WIDEST_GPU_ACCESS

@@ -1,0 +1,60 @@
+"""Softmax over the last axis."""
+
+import math
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from spoc.compiler.source import Source
+from spoc.errors import ArgumentError
+from spoc.ops.calling import Call
+from spoc.ops.case import ANY_RANK, Definition, Example, Shape, repeated
+from spoc.ops.draft import source_beside
+from spoc.ops.operation import Operation
+from spoc.ops.rows import Rows
+
+__all__ = ["softmax"]
+
+
+@frozen(kw_only=True)
+class Softmax(Rows):
+    operation = Operation.SOFTMAX
+
+    @property
+    def source(self) -> Source:
+        return source_beside(__file__, "softmax.cl")
+
+    @property
+    def flops(self) -> int:
+        return 5 * self.rows * self.width
+
+    def example(self, rng: np.random.Generator) -> Example:
+        x, shape = self.random(rng, (self.distinct_rows, self.width)), self.shapes[0]
+        terms = np.exp(x - x.max(axis=1, keepdims=True))
+        expected = repeated(terms / terms.sum(axis=1, keepdims=True), shape, self.real)
+        return Example((repeated(x, shape, self.dtype), None, None, 0.0), expected, self.tolerance(0, steps=64))
+
+
+def _case_for(shape: Shape, dtype: str) -> Softmax:
+    return Softmax(rows=math.prod(shape[:-1]), width=shape[-1], dtype=dtype)
+
+
+def softmax(x: Any, *, out: Any = None, stream: Any = None, tuner: Any = None, tune: bool = False) -> Any:
+    """`exp(x) / sum(exp(x))` over the last axis. Minus infinity masks an element; a row of nothing else gives NaN."""
+    with Call("softmax", {"x": x}, out, stream, tuner, tune) as call:
+        (x,) = call.operands
+        if not x.shape:
+            raise ArgumentError("softmax takes shape (..., width), and got ().")
+        call.run(_case_for(x.shape, call.dtype), call.output(x.shape), x, None, None, 0.0)
+    return call.result
+
+
+DEFINITION = Definition(
+    name=Operation.SOFTMAX,
+    function=softmax,
+    input_shape="(..., width)",
+    ranks=ANY_RANK,
+    usual_shape=(4096, 4096),
+    case_for=_case_for,
+)

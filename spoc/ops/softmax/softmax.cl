@@ -1,0 +1,22 @@
+// Softmax over rows, as blocks/rows.h lays out: the centre is the maximum, and the spread is the sum of
+// exp(x - maximum), which cannot overflow. A NaN is lost in the maximum, and spoils the sum.
+#include "../blocks/groups.h"
+
+// Not minus infinity: a part of a row that is all masked must give terms of 0, and not NaN.
+#ifdef FLOAT64
+#define NO_POOL (-DBL_MAX)
+#else
+#define NO_POOL (-FLT_MAX)
+#endif
+
+#define pivot_of(row) 0
+#define pool(a, b) fmax(a, b)
+#define centre_of(pooled, count) (pooled)
+#define pool_of(centre, count) (centre)
+#define kept(x, centre) exp((x) - (centre))
+#define term(x) (x)
+#define moved(spread, count, by) ((spread) * exp(by))
+#define scale_of(spread) (1 / (spread))
+#define finish_pack(v, weight, bias, left)
+
+#include "../blocks/rows.h"

@@ -1,0 +1,73 @@
+"""Swapping the last two axes."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from spoc.errors import ArgumentError
+from spoc.ops.calling import Call
+from spoc.ops.case import ANY_RANK, Case, Definition, Example, Shape, Strategy, repeated, times
+from spoc.ops.operation import Operation
+from spoc.ops.setting import Setting
+from spoc.ops.transpose import tiled
+from spoc.tuning.checking import Tolerance
+
+__all__ = ["transpose"]
+
+_DISTINCT = (3, 1021, 1019)
+
+
+@frozen(kw_only=True)
+class Transpose(Case):
+    operation = Operation.TRANSPOSE
+    batch: int = 1
+    rows: int
+    columns: int
+
+    @property
+    def label(self) -> str:
+        return f"{f'{self.batch} of ' if self.batch > 1 else ''}{times(self.rows, self.columns)} {self.dtype}"
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return (self.batch, self.columns, self.rows), (self.batch, self.rows, self.columns)
+
+    @property
+    def flops(self) -> int:
+        return 0
+
+    def strategies(self, setting: Setting) -> Mapping[str, Strategy]:
+        return {"tiled": tiled}
+
+    def example(self, rng: np.random.Generator) -> Example:
+        x = self.random(rng, tuple(map(min, self.shapes[1], _DISTINCT)))
+        expected = repeated(x.swapaxes(1, 2), self.shapes[0], self.dtype)
+        return Example((repeated(x, self.shapes[1], self.dtype),), expected, Tolerance(rtol=0, atol=0))
+
+
+def _case_for(shape: Shape, dtype: str) -> Transpose:
+    return Transpose(batch=math.prod(shape[:-2]), rows=shape[-2], columns=shape[-1], dtype=dtype)
+
+
+def transpose(x: Any, *, out: Any = None, stream: Any = None, tuner: Any = None, tune: bool = False) -> Any:
+    """A contiguous copy of `x` with its last two axes swapped."""
+    with Call("transpose", {"x": x}, out, stream, tuner, tune) as call:
+        (x,) = call.operands
+        if x.ndim < 2:
+            raise ArgumentError(f"transpose takes shape (..., rows, columns), and got {x.shape}.")
+        call.run(_case_for(x.shape, call.dtype), call.output((*x.shape[:-2], x.shape[-1], x.shape[-2])), x)
+    return call.result
+
+
+DEFINITION = Definition(
+    name=Operation.TRANSPOSE,
+    function=transpose,
+    input_shape="(..., rows, columns)",
+    ranks=ANY_RANK[1:],
+    size_names=("rows", "columns"),
+    usual_shape=(4096, 4096),
+    case_for=_case_for,
+)
