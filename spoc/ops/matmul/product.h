@@ -40,10 +40,8 @@ static inline Work find_work(unsigned item, spoc_index m, spoc_index n, spoc_ind
   return work;
 }
 
-#define ACTIVATE_(name) activate_##name
-#define ACTIVATE(name) ACTIVATE_(name)
 #define activate_none(x) (x)
 
 // `old` is the sum's place in C, and `bias` its column's. Each is read only if the call uses it.
 #define finish(sum, old, bias) \
-  ACTIVATE(ACTIVATION)((SCALED ? alpha : 1) * (sum) + (ADDS ? beta * (old) : -(real)0) + (BIASED ? (bias) : -(real)0))
+  ACTIVATE((SCALED ? alpha : 1) * (sum) + (ADDS ? beta * (old) : -(real)0) + (BIASED ? (bias) : -(real)0))

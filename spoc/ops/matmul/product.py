@@ -27,7 +27,8 @@ class Epilogue:
 
     @property
     def defines(self) -> dict[str, Any]:
-        return {"SCALED": self.is_scaled, "ADDS": self.adds, "BIASED": self.is_biased, "ACTIVATION": self.activation}
+        uses = {"SCALED": self.is_scaled, "ADDS": self.adds, "BIASED": self.is_biased}
+        return {**uses, "ACTIVATE": f"activate_{self.activation}"}
 
 
 PLAIN = Epilogue()
