@@ -29,8 +29,10 @@ def test_python_examples(page, python, examples, tmp_path):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "\nspoc " in "\n".join(["", *blocks(p, "sh")])], ids=lambda p: p.name
 )
-def test_commands(page, command, examples):
+def test_commands(page, command, python, examples):
     for line in "".join(blocks(page, "sh")).splitlines():
+        if line.startswith("pytest "):
+            python("-m", "pytest", "-p", "spoc.pytest_plugin", *shlex.split(line)[1:])
         if line.startswith("spoc "):
             assert command(*shlex.split(line, comments=True)[1:]).stdout
 

@@ -74,7 +74,7 @@ def _fraction(text: str) -> float:
         raise ArgumentError(f"--threshold cannot be {text!r}. Give a percentage (5%) or a fraction (0.05).") from None
     if text.strip().endswith("%"):
         return number / 100
-    if number > 1:
+    if number >= 1:
         raise ArgumentError(f"--threshold {text} is ambiguous. Write {number:g}% or {number * 100:g}%.")
     return number
 

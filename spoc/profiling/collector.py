@@ -123,7 +123,8 @@ class Collector:
             self._count()
             slices, calls = np.concatenate(self._slices), np.concatenate(self._calls)
             kept_ms = {row: slices[positions, 3] / 1e6 for row, positions in groups(slices[:, 0])}
-            order = sorted(range(len(self._figures)), key=lambda at: -self._figures[at].total)
+            ranks = [(figures.label.kind == Kind.SPAN, -figures.total) for figures in self._figures]
+            order = sorted(range(len(ranks)), key=ranks.__getitem__)
             rows = [self._figures[at].row(kept_ms.get(at, np.empty(0))) for at in order]
             slices[:, 0] = np.argsort(order)[slices[:, 0].astype(np.intp)]
             timeline = build_timeline(slices, calls, self._titled, self.began_ns)

@@ -57,7 +57,7 @@ class Timeline:
 @frozen(kw_only=True, eq=False)
 class Profile(Displayed):
     rows: tuple[ProfileRow, ...]
-    """The largest total first."""
+    """The largest total first, and spans last."""
     wall_ms: float
     dropped: int
     """Events that the rows count, but that came after the timeline was full."""

@@ -25,7 +25,7 @@ def figures(result: Result, *, timeline: bool = True) -> dict[str, Figure]:
         "timeline": tracks.draw(results.profile) if results.profile and timeline else None,
         "progress": tuning.draw_progress(results.tuning) if results.tuning else None,
         "parameters": tuning.draw_parameters(results.tuning) if results.tuning else None,
-        "roofline": roofline.draw(results._roofline),
+        "roofline": roofline.draw(results),
         "distributions": distributions.draw(results),
     }
     return {name: figure for name, figure in drawn.items() if figure is not None}

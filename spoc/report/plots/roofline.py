@@ -1,12 +1,13 @@
 """Each point's rate against its arithmetic intensity, under the roof that its device's peaks make."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from spoc.report.plots.style import INK, label, make_logarithmic, panels
+from spoc.report.results import Results
 from spoc.report.roofline import Point
 from spoc.report.strips import colour_of
 
@@ -18,7 +19,7 @@ def _roof(point: Point) -> tuple[float, float]:
     return (point.peak_flops_per_second or 0) / 1e9, (point.peak_bytes_per_second or 0) / 1e9
 
 
-def _draw_device(axes: Axes, device: str, points: list[Point]) -> None:
+def _draw_device(axes: Axes, device: str, points: list[Point], colours: Mapping[str, int]) -> None:
     roofs = sorted(set(map(_roof, points)), reverse=True)
     marks = [point.intensity for point in points] + [flops / bandwidth for flops, bandwidth in roofs]
     least, most = min(marks) / 4, max(marks) * 6
@@ -31,7 +32,14 @@ def _draw_device(axes: Axes, device: str, points: list[Point]) -> None:
         rate = point.flops_per_second / 1e9
         share = rate / min(flops, bandwidth * point.intensity)
         name = f"{share:.0%} of the roof: {label(point.name.rpartition('::')[2], 36)}" if at < _MOST_NAMED else None
-        axes.plot(point.intensity, rate, _MARKERS[at // 10 % 4], color=colour_of(at), markersize=8, label=name)
+        axes.plot(
+            point.intensity,
+            rate,
+            _MARKERS[at // 10 % 4],
+            color=colour_of(colours.get(point.name, at)),
+            markersize=8,
+            label=name,
+        )
     rates = [point.flops_per_second / 1e9 for point in points]
     lowest, highest = min(*rates, least * roofs[0][1]) / 1.5, max(*rates, roofs[0][0]) * 2.2
     make_logarithmic(axes, "x", np.log10(most / least))
@@ -42,14 +50,16 @@ def _draw_device(axes: Axes, device: str, points: list[Point]) -> None:
     axes.legend(frameon=False, fontsize=8.5, loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def draw(points: Sequence[Point]) -> Figure | None:
+def draw(results: Results) -> Figure | None:
     by_device: dict[str, list[Point]] = {}
-    for point in points:
+    for point in results._roofline:
         if all(_roof(point)):
             by_device.setdefault(point.device, []).append(point)
     if not by_device:
         return None
     figure, grid = panels(len(by_device), 1, 3.3)
     for axes, (device, mine) in zip(grid, by_device.items(), strict=True):
-        _draw_device(axes, device, mine)
+        colours = {name: at for at, (name, measured) in enumerate(results.measurements) if measured.device == device}
+        colours |= {row.name: at for at, row in enumerate(results.profile.rows if results.profile else ())}
+        _draw_device(axes, device, mine, colours)
     return figure
