@@ -91,6 +91,13 @@ def test_a_failure_loses_nothing(ending, code, python, script, tmp_path):
     assert done.stderr.count('File "') == (code == 1)  # a traceback has only the program's own frame
 
 
+def test_a_program_that_reuses_the_pipes_number_keeps_its_own_files(command, tmp_path):
+    reuse = "os.closerange(3, 32); files = [open(f'{n}.txt', 'w') for n in range(29)]"
+    (tmp_path / "job.py").write_text(f"import os, spoc\n{reuse}\nspoc.record_kernel_invocation('late', 1)")
+    assert "may be missing" in command("profile", "job.py").stdout
+    assert {path.stat().st_size for path in tmp_path.glob("*.txt")} == {0}
+
+
 @pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["to spoc alone", "to the group"])
 def test_an_interrupt_loses_nothing(send, script, child_env, tmp_path):
     script("print(flush=True); time.sleep(60)")

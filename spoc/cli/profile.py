@@ -22,7 +22,7 @@ SETTINGS = {"allow_interspersed_args": False}
 
 def profile(
     program: Annotated[
-        list[str] | None, typer.Argument(metavar="SCRIPT [ARGS]...", help="A Python script and its arguments.")
+        list[str] | None, typer.Argument(metavar="SCRIPT ARGS", help="A Python script and its arguments.")
     ] = None,
     module: Annotated[bool, typer.Option("-m", help="SCRIPT names a module, as in `python -m`.")] = False,
     save: SaveOption = None,

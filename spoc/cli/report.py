@@ -81,7 +81,7 @@ def _fraction(text: str) -> float:
 
 def compare(
     old: Annotated[Path, typer.Argument(help="The saved results to hold the new ones against.")],
-    new: Annotated[Path, typer.Argument()],
+    new: Annotated[Path, typer.Argument(help="The saved results to check.")],
     threshold: Annotated[str, typer.Option(help="The slowdown to allow: 5% or 0.05.")] = f"{THRESHOLD:.0%}",
     device: FilterOption = None,
     json: JsonOption = False,

@@ -142,7 +142,7 @@ class Collector:
             for at, (device, device_ms) in work_in_spans(timeline, is_span).items():
                 rows[at] = attrs.evolve(rows[at], device=device, device_ms=device_ms)
         if lost:
-            notes.append(f"The driver gave no time for {lost:,} commands, which are left out: unfinished, or failed.")
+            notes.append(f"The driver gave no time for {lost:,} of the commands: they failed, or had not finished.")
         if len(rows) > _MOST_NAMES:
             notes.append(f"Names after the first {_MOST_NAMES:,} are counted together, as {OTHER_NAMES}.")
         return Profile(

@@ -55,12 +55,12 @@ def listen(sink: feed.Sink, cupti: bool) -> list[str]:
         return _notes.copy()
 
 
-def deliver(*, from_another_thread: bool = False) -> None:
+def deliver(*, pairs_too: bool = True, traces_too: bool = True) -> None:
     """Sends on whatever has finished."""
     with _delivering:
-        pending.read_finished(pairs_too=not from_another_thread)
+        pending.read_finished(pairs_too=pairs_too)
         feed.send_host_slices()
-        for trace in _traces:
+        for trace in _traces if traces_too else ():
             trace.flush()
 
 

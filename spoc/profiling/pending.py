@@ -55,7 +55,8 @@ def read_all() -> None:
 
 def read_finished(*, pairs_too: bool = True) -> None:
     """Never waits for the device. Asking after an event pair can spoil a graph that another thread is capturing."""
-    if _reading.acquire(timeout=_TURN_SECS):
+    # With no commands yet the program may still fork, and the lock must be free then.
+    if (commands or _reading.locked()) and _reading.acquire(timeout=_TURN_SECS):
         try:
             finished = itertools.takewhile(lambda c: (pairs_too or c[3] is None) and _is_over(c), commands.copy())
             with contextlib.suppress(SpocError):  # they count as lost, and the program meets the fault itself

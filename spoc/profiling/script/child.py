@@ -18,7 +18,8 @@ from spoc.profiling.batch import Batch
 from spoc.profiling.device_record import describe_device
 from spoc.profiling.script import wire
 
-PERIOD_SECS = 0.1
+# Often, since a wild write on a CPU device kills the process. A driver's trace costs more to flush.
+_PERIOD_SECS, _TRACE_PERIOD_SECS = 0.02, 0.25
 _LAST_WORDS_SECS = 2.0
 
 
@@ -27,27 +28,31 @@ class _Sender:
 
     def __init__(self, pipe: int) -> None:
         self._pipe: int | None = pipe
-        self._outbox: deque[Batch | dict[str, Any] | threading.Event] = deque()
+        self._identity = os.fstat(pipe)
+        self._outbox: deque[Batch | dict[str, Any]] = deque()
+        self._waiting: deque[threading.Event] = deque()
         self._wake = threading.Event()
         self._described = {""}
         self.post = self._outbox.append
 
     def run(self) -> None:
+        traces_due = 0.0
         while self._pipe is not None:
-            self._wake.wait(PERIOD_SECS)
+            self._wake.wait(_PERIOD_SECS)
             self._wake.clear()
-            messages = [self._outbox.popleft() for _ in range(len(self._outbox))]
-            listening.deliver(from_another_thread=True)
-            messages += [self._outbox.popleft() for _ in range(len(self._outbox))]
-            for message in messages:
-                if not isinstance(message, threading.Event):
-                    self._write(message)
-            for message in messages:
-                if isinstance(message, threading.Event):
-                    message.set()
+            waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            if traces_too := bool(waiting) or time.monotonic() > traces_due:
+                traces_due = time.monotonic() + _TRACE_PERIOD_SECS
+            listening.deliver(pairs_too=False, traces_too=traces_too)
+            for _ in range(len(self._outbox)):
+                self._write(self._outbox.popleft())
+            for sent in waiting:
+                sent.set()
 
     def _write(self, message: Batch | dict[str, Any]) -> None:
         data = memoryview(wire.encode(message))
+        if not self._has_pipe():
+            self.give_up()
         try:
             while data and self._pipe is not None:
                 data = data[os.write(self._pipe, data) :]
@@ -60,16 +65,22 @@ class _Sender:
 
     def send_now(self, patience_secs: float | None) -> None:
         if self._pipe is not None:
-            self.post(sent := threading.Event())
+            self._waiting.append(sent := threading.Event())
             self._wake.set()
             sent.wait(patience_secs)
 
     def give_up(self) -> None:
-        pipe, self._pipe = self._pipe, None
+        pipe, self._pipe = self._pipe if self._has_pipe() else None, None
+        listening.forget(self.post)
         if pipe is not None:
-            listening.forget(self.post)
-            with contextlib.suppress(OSError):
-                os.close(pipe)
+            os.close(pipe)
+
+    def _has_pipe(self) -> bool:
+        """A program that closes every descriptor may have reused the number for a file of its own."""
+        try:
+            return self._pipe is not None and os.path.samestat(os.fstat(self._pipe), self._identity)
+        except OSError:
+            return False
 
     def finish(self) -> None:
         if self._pipe is None:
@@ -89,7 +100,7 @@ def start(pipe: int, cupti: bool) -> None:
 
         pipe = msvcrt.open_osfhandle(pipe, os.O_WRONLY)
     os.set_inheritable(pipe, False)
-    sender, exit_now = _Sender(pipe), os._exit
+    sender, exit_now, abort_now = _Sender(pipe), os._exit, os.abort
     notes = listening.listen(sender.post, cupti)
     os.write(pipe, wire.encode({"began": time.perf_counter_ns(), "notes": notes}))
     threading.Thread(target=sender.run, name="spoc profile", daemon=True).start()
@@ -97,6 +108,10 @@ def start(pipe: int, cupti: bool) -> None:
     def send_and_exit(status: int) -> NoReturn:
         sender.send_now(_LAST_WORDS_SECS)
         exit_now(status)
+
+    def send_and_abort() -> NoReturn:
+        sender.send_now(_LAST_WORDS_SECS)
+        abort_now()
 
     def send_and_die(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)
@@ -108,9 +123,9 @@ def start(pipe: int, cupti: bool) -> None:
         if signal.getsignal(signal.SIGTERM) is send_and_die:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
-    # Registered first, so that it runs after the program's own handlers. The other two ways out run none.
+    # Registered first, so that it runs after the program's own handlers. The other ways out run none.
     atexit.register(sender.finish)
-    os._exit = send_and_exit
+    os._exit, os.abort = send_and_exit, send_and_abort
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, send_and_die)
     if hasattr(os, "register_at_fork"):

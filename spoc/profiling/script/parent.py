@@ -82,6 +82,10 @@ def _wait(process: Any, signals: list[tuple[int, float]]) -> int:
             process.kill()
         elif forwarded < len(signals) and time.monotonic() > signals[forwarded][1] + _FORWARD_AFTER_SECS:
             number, forwarded = signals[forwarded][0], forwarded + 1
+            if forwarded == _KILL_AT_SIGNAL - 1:
+                print(
+                    "\nThe program has not stopped. One more Ctrl-C kills it, and keeps the profile.", file=sys.stderr
+                )
             if number != signal.SIGINT:
                 kill_at = min(kill_at, time.monotonic() + _KILL_AFTER_SECS)
             if number != signal.SIGINT or not _hears_the_terminal():
@@ -112,7 +116,8 @@ def run_program(
         notes = list(told.get("notes", ["The profiler did not start in the program. Python's message above says why."]))
         if code:
             cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
-            loss = "" if "ended" in told else " Its last moments may be missing."
-            notes.append(f"The program ended with {cause}.{loss}")
+            notes.append(f"The program ended with {cause}.")
+        if "began" in told and "ended" not in told:
+            notes.append("It did not shut down as usual, so its last events may be missing.")
         collector.began_ns = told.get("began", collector.began_ns)
         return Outcome(collector.finish(notes, told.get("ended")), receiver.devices, 128 - code if code < 0 else code)
