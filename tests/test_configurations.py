@@ -1,6 +1,5 @@
 """Any valid configuration of any operation gives NumPy's result."""
 
-
 import attrs
 import pytest
 from hypothesis import given, settings

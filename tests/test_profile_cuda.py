@@ -92,7 +92,7 @@ def test_records_are_read_as_nvidias_own_bindings_lay_them_out(monkeypatch):
     gathered.began_ns = 0
     monkeypatch.setattr(feed, "sinks", [gathered.add])
     for some in (positions[:0], positions[-1:], positions[:-1]):  # a call can come in another buffer
-        feed.send_traced("cuda", records.read_records(np.frombuffer(b"".join(parts), np.uint8), some, lambda t: t))
+        feed.send_traced("cuda", records.read_records(np.frombuffer(b"".join(parts), np.uint8), some, 0))
     profile = gathered.finish()
     assert [(row.name, row.kind, row.device, round(row.total_ms * 1e6)) for row in profile.rows] == [
         ("fill", "copy", "cuda:1", 600),

@@ -5,7 +5,6 @@ The offsets are those of cupti_activity.h, whose structures grow only at their e
 """
 
 import ctypes
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -49,10 +48,8 @@ def _name(kind: int, key: int) -> tuple[str, bool]:
     return "fill" if kind == MEMSET else _COPY_NAMES.get(key, "copy"), False
 
 
-def read_records(
-    buffer: NDArray[np.uint8], positions: NDArray[np.int64], to_host: Callable[[NDArray[np.int64]], NDArray[np.int64]]
-) -> Traced:
-    """`positions` are the records' offsets in the buffer, and `to_host` converts timestamps."""
+def read_records(buffer: NDArray[np.uint8], positions: NDArray[np.int64], to_host_ns: int) -> Traced:
+    """`positions` are the records' offsets in the buffer, and `to_host_ns` is added to each timestamp."""
 
     def words(at: NDArray[np.int64]) -> NDArray[np.int64]:
         return buffer.view(np.uint32)[at // 4].astype(np.int64)
@@ -71,13 +68,13 @@ def read_records(
         keys = longs(at + KERNEL_NAME) if kind == KERNEL else buffer[at + COPY_KIND] * (kind != MEMSET)
         distinct, name_at = np.unique(keys, return_inverse=True)
         where = words(at + offsets.device_id), words(at + offsets.stream_id)
-        times = to_host(start[is_timed]), to_host(end[is_timed])
+        times = start[is_timed] + to_host_ns, end[is_timed] + to_host_ns
         commands.append(np.column_stack([name_at + len(names), *where, *times, words(at + offsets.correlation_id)]))
         names += [_name(kind, key) for key in distinct.tolist()]
 
     at = positions[(kinds == DRIVER) | (kinds == RUNTIME)]
     at = at[(longs(at + CALL_START) > 0) & (longs(at + CALL_END) >= longs(at + CALL_START))]
-    times = to_host(longs(at + CALL_START)), to_host(longs(at + CALL_END))
+    times = longs(at + CALL_START) + to_host_ns, longs(at + CALL_END) + to_host_ns
     return Traced(
         names, np.concatenate(commands), np.column_stack([words(at + CALL_ID), words(at + CALL_THREAD), *times]), lost
     )

@@ -21,7 +21,10 @@ from spoc_cuda.driver import call
 
 _BUFFER_BYTES = 1 << 21
 _SYSTEM_THREAD_IDS, _FORCED = 1, 1
-_CALL_DOMAINS = {1: "cuptiActivityEnableDriverApi", 2: "cuptiActivityEnableRuntimeApi"}
+_CALL_KINDS = {
+    records.DRIVER: (1, "cuptiActivityEnableDriverApi"),
+    records.RUNTIME: (2, "cuptiActivityEnableRuntimeApi"),
+}
 _CALLBACK_IDS = range(1, 2048)
 # Recording every call would also slow those that queue nothing.
 _QUEUES_WORK = re.compile(rb"cu(da)?(Launch(?!Host)|GraphLaunch|Memcpy|Memset)")
@@ -71,17 +74,14 @@ class Trace:
             undo.callback(cupti.cuptiUnsubscribe, subscriber)
             self._check(cupti.cuptiSetThreadIdType(_SYSTEM_THREAD_IDS))
             self._check(cupti.cuptiActivityRegisterCallbacks(*_BUFFER_CALLBACKS))
-            self._first_reading = self._read_clocks()
+            self._to_host_ns = self._clock_offset_ns()
             _open.append(self)
             undo.callback(_open.remove, self)
             undo.callback(cupti.cuptiActivityFlushAll, _FORCED)
             for kind in records.COMMANDS:
                 self._check(cupti.cuptiActivityEnable(kind))
                 undo.callback(cupti.cuptiActivityDisable, kind)
-            for domain, routine in _CALL_DOMAINS.items():
-                for number in self._calls_that_queue_work(domain):
-                    if getattr(cupti, routine)(number, 1) == 0:
-                        undo.callback(getattr(cupti, routine), number, 0)
+            self._record_calls(undo)
             self.close = undo.pop_all().close
 
     def _check(self, status: int) -> None:
@@ -93,21 +93,26 @@ class Trace:
                 "Run outside nsys, ncu and torch.profiler.",
             )
 
-    def _calls_that_queue_work(self, domain: int) -> list[int]:
-        name, describe = c_char_p(), self._cupti.cuptiGetCallbackName
-        return [
-            n for n in _CALLBACK_IDS if not describe(domain, n, byref(name)) and _QUEUES_WORK.match(name.value or b"")
-        ]
+    def _record_calls(self, undo: contextlib.ExitStack) -> None:
+        cupti, name = self._cupti, c_char_p()
+        for kind, (domain, routine) in _CALL_KINDS.items():
+            self._check(cupti.cuptiActivityEnable(kind))
+            undo.callback(cupti.cuptiActivityDisable, kind)
+            for number in _CALLBACK_IDS:
+                if not cupti.cuptiGetCallbackName(domain, number, byref(name)) and not _QUEUES_WORK.match(
+                    name.value or b""
+                ):
+                    getattr(cupti, routine)(number, 0)
 
-    def _read_clocks(self) -> tuple[int, int]:
-        """CUPTI's time and the host's, from the quickest of a few tries."""
+    def _clock_offset_ns(self) -> int:
+        """The host's time less CUPTI's, from the quickest of a few tries."""
         stamp, tries = c_uint64(), []
         for _ in range(5):
             before = time.perf_counter_ns()
             self._cupti.cuptiGetTimestamp(byref(stamp))
             after = time.perf_counter_ns()
-            tries.append((after - before, stamp.value, (before + after) // 2))
-        return min(tries)[1:]
+            tries.append((after - before, (before + after) // 2 - stamp.value))
+        return min(tries)[1]
 
     def read(self, buffer: NDArray[np.uint8], filled: int) -> None:
         base, record, positions = buffer.ctypes.data, c_void_p(), []
@@ -115,15 +120,10 @@ class Trace:
         while filled and not step(*arguments):
             positions.append(record.value)
 
-        (first_stamp, first_host), (stamp, host) = self._first_reading, self._read_clocks()
-        # An earlier torch.profiler leaves CUPTI counting processor cycles.
-        rate = (host - first_host) / max(stamp - first_stamp, 1)
-        rate = 1.0 if abs(rate - 1) < 0.01 else rate
-
-        def to_host(stamps: NDArray[np.int64]) -> NDArray[np.int64]:
-            return np.asarray(np.rint((stamps - first_stamp) * rate), np.int64) + np.int64(first_host)
-
-        traced, dropped = records.read_records(buffer, np.array(positions, np.int64) - base, to_host), c_size_t()
+        traced, dropped = (
+            records.read_records(buffer, np.array(positions, np.int64) - base, self._to_host_ns),
+            c_size_t(),
+        )
         self._cupti.cuptiActivityGetNumDroppedRecords(None, 0, byref(dropped))
         self._receive(traced._replace(lost=traced.lost + dropped.value))
 

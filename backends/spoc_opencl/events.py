@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from spoc.protocol import DeviceInfo
 from spoc_opencl.clock import Clock, Stamper
-from spoc_opencl.driver import error_for, translating
+from spoc_opencl.driver import translating
 
 if TYPE_CHECKING:
     from spoc_opencl.queue import Queue
@@ -85,15 +85,21 @@ class Command:
         return has_ended(self._event)
 
     def interval_ns(self) -> tuple[int, int]:
-        # Profiling calls this for every launch, so it avoids the wrappers' cost.
+        # Profiling calls this for every launch, mostly once it has ended. Until then the driver refuses.
         try:
-            self._event.wait()
-            start, end = self._event.get_profiling_info(_START), self._event.get_profiling_info(_END)
-        except cl.Error as error:
-            raise error_for(error) from error
+            end, start = self._event.get_profiling_info(_END), self._event.get_profiling_info(_START)
+        except cl.Error:
+            end = 0
+        if not end:
+            start, end = self._wait_for_stamps()
         tick = self._clock.tick_ns
         # Timestamps can pass 2**53, so they stay integers where they can.
         return (start, end) if tick == 1 else (round(start * tick), round(end * tick))
+
+    @translating
+    def _wait_for_stamps(self) -> tuple[int, int]:
+        self._event.wait()
+        return self._event.profile.start, self._event.profile.end
 
     @translating
     def queued_ns(self) -> int:

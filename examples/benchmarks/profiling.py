@@ -46,7 +46,7 @@ def launches(device):
             loop()  # CUPTI's first launches set up its buffers
             spoc.profiling.listening.deliver()
             us = loop(spoc.profiling.listening.deliver)
-        assert recording.profile.rows[0].calls == 2 * LAUNCHES
+        assert recording.profile.rows[0].calls == (recording.profile._timeline.launch_track >= 0).sum() == 2 * LAUNCHES
         return us
 
     # "Off" has to be held against a process that never profiled, so the two take turns.
@@ -74,13 +74,14 @@ def launches(device):
         us = interleaved(contenders, 21)
         if device.backend == "cuda":  # apart, since CUPTI stays loaded
             us |= interleaved({"record_profile()": lambda: with_profile(True)}, 9)
-            us |= interleaved({"off, after CUPTI": loop}, 9)
+            after = interleaved({"never on": never_on, "off": loop}, 21)
+            report("off after CUPTI was used, less never on (µs)", after["off"] - after["never on"])
         other.stdin.close()
     noise = abs(us["off"] - us["off again"])
     detail = f"{us['off']:.2f} against {us['never on']:.2f} µs; two readings of off differ by {noise:.2f}"
     report("a launch with profiling off, less never on (µs)", us["off"] - us["never on"], detail=detail)
     for name in list(us)[3:]:
-        report(f"added to a launch: {name} (µs)", us[name] - us["off"], at_most=None if "off" in name else 8)
+        report(f"added to a launch: {name} (µs)", us[name] - us["off"], at_most=8)
 
 
 def launches_on_demand(device_id):

@@ -1,6 +1,6 @@
 """The form in which a profile's events travel from where they are read to where they are kept."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -53,11 +53,12 @@ class Batch(NamedTuple):
     """Commands whose time could not be read."""
 
 
-def numbered(keys: Iterable[Key]) -> tuple[list[Key], list[int]]:
+def numbered(keys: Sequence[Key]) -> tuple[list[Key], NDArray[np.intp]]:
     """The distinct keys, and each key's position among them."""
-    positions: dict[Key, int] = {}
-    numbers = [positions.setdefault(key, len(positions)) for key in keys]
-    return list(positions), numbers
+    if keys.count(keys[0]) == len(keys):  # as is usual, and this needs no hashing
+        return [keys[0]], np.zeros(len(keys), np.intp)
+    positions = {key: at for at, key in enumerate(dict.fromkeys(keys))}
+    return list(positions), np.fromiter(map(positions.__getitem__, keys), np.intp)
 
 
 def columns(*values: Any) -> Floats:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spoc.device import Device
 from spoc.profiling.batch import Floats
@@ -26,10 +27,10 @@ class DeviceClock:
         self._zero_ns: int | None = None
         self._anchor: tuple[EVENT_PAIR, EVENT, float] | None = None
 
-    def since_zero(self, stamps_ns: Sequence[int]) -> Floats:
+    def since_zero(self, stamps_ns: NDArray[np.uint64]) -> Floats:
         """For timestamps, which can be too large for a float."""
-        zero = self._zero_ns = stamps_ns[0] if self._zero_ns is None else self._zero_ns
-        return np.array([stamp - zero for stamp in stamps_ns], np.float64)
+        self._zero_ns = int(stamps_ns[0]) if self._zero_ns is None else self._zero_ns
+        return (stamps_ns - np.uint64(self._zero_ns)).view(np.int64).astype(np.float64)
 
     def since_anchor(self, first_pair: EVENT_PAIR, starts: Sequence[EVENT]) -> Floats:
         """For events, which tell only the time between two. It keeps the first pair, as the next anchor.
@@ -45,13 +46,15 @@ class DeviceClock:
         self._anchor = first_pair, first, first_ns
         return np.array([first_ns, *[first_ns + start.ms_since(first) * 1e6 for start in starts[1:]]])
 
-    def learn_from(self, command: Any, called_ns: float, returned_ns: float) -> None:
-        """A driver that says when it queued a command gives the offset to within that call's length."""
-        if hasattr(command, "queued_ns"):
-            (queued,) = self.since_zero([command.queued_ns()])
-            self._offset_ns = min(max(self._offset_ns, called_ns - queued), returned_ns - queued)
-
-    def on_host(self, starts: Floats, durations: Floats, called: Floats) -> Floats:
+    def on_host(self, timings: Sequence[Any], starts: Floats, durations: Floats, host: NDArray[np.int64]) -> Floats:
+        """`host` has two rows: when each command's call began, and when it returned."""
+        called, returned = host
+        quickest = int((returned - called).argmin())
+        if hasattr(timings[quickest], "queued_ns") and self._zero_ns is not None:
+            queued = timings[quickest].queued_ns() - self._zero_ns  # which lies within that call
+            self._offset_ns = min(
+                max(self._offset_ns, int(called[quickest]) - queued), int(returned[quickest]) - queued
+            )
         latest = time.perf_counter_ns() - float((starts + durations).max())
         self._offset_ns = max(min(self._offset_ns, latest), float((called - starts).max()))
         return starts + self._offset_ns

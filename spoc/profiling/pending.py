@@ -3,15 +3,18 @@
 import contextlib
 import itertools
 import math
+import operator
 import threading
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spoc.device import Device
 from spoc.errors import SpocError
 from spoc.profiling import feed, tallies
-from spoc.profiling.batch import Batch, Kind, Label, Track, columns, numbered
+from spoc.profiling.batch import Batch, Floats, Kind, Label, Track, columns, numbered
 from spoc.profiling.clock import DeviceClock
 from spoc.profiling.timers import SparePairs
 from spoc.protocol import EVENT
@@ -20,7 +23,7 @@ Command: TypeAlias = tuple[str, tuple[Device, int], Any, EVENT | None, bool, tup
 """Its name; its stream; a `COMMAND`, or an `EVENT_PAIR` and then its start; whether the statistics count it;
 and for a profile, the thread and times of the call. A plain tuple, since a launch pays for making it."""
 
-_BATCH = 128
+_BATCH = 256
 # The newest few are left for the next look, as they are seldom done yet.
 _LEFT = 16
 # Ample for another thread to pass on what it has taken, unless it is waiting for the device.
@@ -31,14 +34,15 @@ commands: list[Command] = []
 next_look = _BATCH
 # Held while commands are read, which can mean waiting. Launches never wait for it.
 _reading = threading.Lock()
-_call_ids = itertools.count(1)
+_calls_sent = 0
+_stream_of = operator.itemgetter(1)
 
 
 def read_older() -> None:
     global next_look
     if _reading.acquire(blocking=False):
         try:
-            while (count := min(len(commands) - _LEFT, _BATCH)) > 0 and _are_done(commands[:count]):
+            while (count := min(len(commands) - _LEFT, _BATCH)) >= _BATCH // 2 and _are_done(commands[:count]):
                 _read(count)
         finally:
             next_look = len(commands) + _BATCH
@@ -73,71 +77,78 @@ def _is_over(command: Command) -> bool:
 
 
 def _are_done(some: list[Command]) -> bool:
-    last_of_stream = {command[1]: command for command in some}
+    last_of_stream = dict(zip(map(_stream_of, some), some, strict=True))
     return all(command[2].is_done() for command in last_of_stream.values())
 
 
 def _read(count: int) -> None:
-    by_device: dict[Device, list[Command]] = {}
-    for command in commands[:count]:
-        by_device.setdefault(command[1][0], []).append(command)
+    taken = commands[:count]
     del commands[:count]
-    failure = None
-    for device, taken in by_device.items():
+    devices, failure = {device for device, _ in set(map(_stream_of, taken))}, None
+    for device in devices:
+        mine = taken if len(devices) == 1 else [command for command in taken if command[1][0] is device]
         try:
-            _read_device(device, taken)
+            _read_device(device, mine)
         except SpocError as error:
-            feed.send(Batch([], [], lost=sum(command[5] is not None for command in taken)))
+            feed.send(Batch([], [], lost=sum(command[5] is not None for command in mine)))
             failure = error
     if failure:
         raise failure
 
 
 def _read_device(device: Device, taken: list[Command]) -> None:
-    names, _, timings, starts, are_counted, calls = zip(*taken, strict=True)
+    """By columns, since each step that Python takes for a single command adds to a launch's cost."""
+    names, streams, timings, starts, are_counted, calls = zip(*taken, strict=True)
     are_pairs = starts[0] is not None
     if are_pairs:
-        times_ms = [pair.elapsed_ms() for pair in timings]
+        times_ms = np.array([pair.elapsed_ms() for pair in timings])
     else:
-        intervals = [timing.interval_ns() for timing in timings]
-        times_ms = [(end - start) / 1e6 for start, end in intervals]
+        stamps = np.fromiter(itertools.chain.from_iterable([timing.interval_ns() for timing in timings]), np.uint64)
+        times_ms = (stamps[1::2] - stamps[::2]).view(np.int64) / 1e6
     # A driver's impossible reading would spoil every figure.
-    sound = [at for at, ms in enumerate(times_ms) if 0 <= ms < math.inf]
-    tallies.count([(names[at], times_ms[at]) for at in sound if are_counted[at]])
+    is_sound = (times_ms >= 0) & (times_ms < math.inf)
+    if any(are_counted):
+        counted = is_sound & are_counted if not all(are_counted) else is_sound
+        tallies.count(itertools.compress(zip(names, times_ms.tolist(), strict=True), counted.tolist()))
 
     spare = list(timings) if are_pairs else []
     if feed.sinks:
-        fed = [at for at in sound if calls[at]]
-        if lost := len(calls) - calls.count(None) - len(fed):
+        is_fed = is_sound if all(calls) else is_sound & list(map(bool, calls))
+        if lost := len(calls) - calls.count(None) - int(is_fed.sum()):
             feed.send(Batch([], [], lost=lost))
-        if fed:
+        if is_fed.any():
+            if not is_fed.all():
+                names, streams, timings, starts, _, calls = zip(*itertools.compress(taken, is_fed), strict=True)
             clock = device._part(DeviceClock)
             if are_pairs:
-                on_device = clock.since_anchor(spare.pop(fed[0]), [starts[at] for at in fed])
+                on_device = clock.since_anchor(spare.pop(int(is_fed.argmax())), starts)
             else:
-                on_device = clock.since_zero([intervals[at][0] for at in fed])
-            _send(device, [taken[at] for at in fed], on_device, np.array(times_ms)[fed] * 1e6)
+                on_device = clock.since_zero(stamps[::2][is_fed])
+            each_thread, called, returned = zip(*calls, strict=True)
+            host = np.array([called, returned], np.int64)
+            durations = times_ms[is_fed] * 1e6
+            on_host = clock.on_host(timings, on_device, durations, host)
+            feed.send(_batch(device, names, streams, on_host, durations, each_thread, host))
     if spare:
         device._part(SparePairs).give_back(*spare)
 
 
-def _send(device: Device, fed: list[Command], on_device: Any, durations: Any) -> None:
-    each_name, each_stream, timings, _, _, calls = zip(*fed, strict=True)
-    each_thread, called, returned = zip(*calls, strict=True)
-    called_ns = np.array(called, np.float64)
-    call_durations = np.array(returned, np.float64) - called_ns
-    clock, quickest = device._part(DeviceClock), int(call_durations.argmin())
-    clock.learn_from(timings[quickest], called[quickest], returned[quickest])
-    starts = clock.on_host(on_device, durations, called_ns)
-
-    names, name_at = numbered(each_name)
-    streams, stream_at = numbered(each_stream)
+def _batch(
+    device: Device,
+    each_name: Sequence[str],
+    each_stream: Sequence[tuple[Device, int]],
+    starts: Floats,
+    durations: Floats,
+    each_thread: Sequence[Track],
+    host: NDArray[np.int64],
+) -> Batch:
+    global _calls_sent
+    (names, name_at), (streams, stream_at) = numbered(each_name), numbered(each_stream)
     threads, thread_at = numbered(each_thread)
     labels = [Label(Kind.COPY if name in _COPIES else Kind.KERNEL, name, device.id) for name in names]
     tracks = [Track(device.id, number, f"Stream {number}" if number else "Default stream") for _, number in streams]
     # Negative, to stay clear of the ids in a driver's own trace.
-    ids = -np.fromiter(itertools.islice(_call_ids, len(fed)), np.float64)
-    slices = columns(name_at, stream_at, starts, durations, ids)
-    feed.send(
-        Batch(labels, tracks + threads, slices, columns(ids, np.add(thread_at, len(tracks)), called_ns, call_durations))
-    )
+    ids = -np.arange(_calls_sent + 1, _calls_sent + len(starts) + 1)
+    _calls_sent += len(starts)
+    calls = columns(ids, thread_at + len(tracks), host[0], host[1] - host[0])
+    return Batch(labels, tracks + threads, columns(name_at, stream_at, starts, durations, ids), calls)
