@@ -12,7 +12,9 @@ from attrs import frozen
 from spoc import report
 from spoc.checks import one_line
 from spoc.errors import ArgumentError, SpocError
+from spoc.ops.problem import OperationTarget
 from spoc.report.saving import refuse_to_replace_newer
+from spoc.tuning import Problem, TuningResult
 
 SaveOption = Annotated[
     Path | None, typer.Option("--save", "-o", help="Save the results as JSON, for `spoc report` and `spoc compare`.")
@@ -65,3 +67,12 @@ class Outputs:
                 print(one_line(f"Error: {error}"), file=sys.stderr)
                 is_complete = False
         return is_complete
+
+
+def tuning_results(problem: Problem, result: TuningResult) -> report.Results:
+    """An operation knows its own work, which puts it on the roofline."""
+    target = problem._target
+    title = f"{target.name} {target.arguments}"
+    if not isinstance(target, OperationTarget):
+        return report.gather(result, title)
+    return report.gather(result, title, flops=target.case.flops, bytes=target.case.bytes_moved, dtype=target.case.dtype)

@@ -12,11 +12,13 @@ import typer
 from spoc.bench.measurement import format_ms
 from spoc.checks import format_table, printable
 from spoc.cli.common import CacheOption, DeviceOption, JsonOption, print_json
+from spoc.cli.outputs import HtmlOption, Outputs, SaveOption, tuning_results
 from spoc.errors import ArgumentError, TuningError
 from spoc.memory import empty, to_device
 from spoc.ops.case import Definition
 from spoc.ops.catalogue import definitions, find_definition, problem_for
 from spoc.ops.problem import OperationTarget
+from spoc.report.saving import as_json
 from spoc.tuner import KernelTuner
 from spoc.tuning import Problem, Space, Trial, TuningConfig, TuningResult, formats
 from spoc.tuning.formats.reuse import within
@@ -46,6 +48,8 @@ def tune(
         Path | None, typer.Option(help="Start from the results in a T4 file or a Kernel Tuner cache.")
     ] = None,
     replay: Annotated[Path | None, typer.Option(help="Search the results in such a file, and use no device.")] = None,
+    save: SaveOption = None,
+    html: HtmlOption = None,
     device: DeviceOption = None,
     cache_dir: CacheOption = None,
     json: JsonOption = False,
@@ -54,6 +58,7 @@ def tune(
     if unknown := [word for word in (what or "", *(sizes or ())) if word.startswith("--")]:
         raise ArgumentError(f"There is no option {unknown[0]}. See `spoc tune --help`.")
     _check_output(t4, [what, warm_start, replay])
+    (outputs := Outputs(save=save, html=html)).check([what, warm_start, replay, t4])
     operation = find_definition(what)
     if operation is None and (sizes or dtype):
         _check_is_file(what)
@@ -74,6 +79,8 @@ def tune(
     if replay is not None:
         if operation:
             raise ArgumentError(f"A replay needs no operation. Run: spoc tune --replay {replay}")
+        if save or html:
+            raise ArgumentError("A replay makes no report. Leave out --save and --html; --t4 writes its trials.")
         _replay(replay, file.problem.space if file else None, config, strategy, warm_start, t4, json)
         return
 
@@ -86,10 +93,12 @@ def tune(
         formats.write_t4(t4, result)
     name = problem._target.name
     summary, figures = ({"kernel": name}, []) if file else _operation_figures(tuner, problem, shape, result)
+    results = tuning_results(problem, result)
     if json:
-        print_json(summary | _as_json(tuner, result))
+        print_json(summary | _as_json(tuner, result) | as_json(results))
     else:
         _print_result(f"{name} {problem._target.arguments}", tuner, result, figures)
+    raise typer.Exit(int(not outputs.write(results)))
 
 
 def _check_is_file(what: str | None) -> str:
