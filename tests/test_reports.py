@@ -232,3 +232,12 @@ def test_a_browser_draws_the_timeline(plots, tmp_path):
     )
     (canvas,) = (found for tag, found in Page(done.stdout).tags if tag == "canvas")
     assert (canvas["height"], "CONSOLE" in done.stderr) == ("90", False)  # an axis and three strips
+
+
+def test_what_tune_prints_and_saves_makes_a_report(spoc_main, plots, tmp_path):
+    tune = "tune", "matmul", 16, 16, 16, "--max-trials", 1, "--cache-dir", "cache"
+    code, printed, _ = spoc_main(*tune, "--json", "--save", "saved.json")
+    (tmp_path / "printed.json").write_text(printed)
+    assert (code, spoc_main("report", "printed.json", "--html", "r.html")[0]) == (0, 0)
+    assert spoc_main("report", "printed.json") == spoc_main("report", "saved.json")
+    assert "Plot: roofline" in (tmp_path / "r.html").read_text(encoding="utf-8")
