@@ -18,7 +18,7 @@ from spoc.ops.choices import Choices
 from spoc.protocol import Dim3
 from spoc.tuning import Problem
 from spoc.tuning.checker import Checker
-from spoc.tuning.engine import Engine, winning_params
+from spoc.tuning.engine import Engine, refuse_during_capture, winning_params
 from spoc.tuning.keys import describe_run
 from spoc.tuning.records import Params
 from spoc.tuning.space import Constraint, constraint_list
@@ -114,8 +114,8 @@ class Autotuned:
         for run in engine._store.runs(family_key=wanted.family_key, device_key=wanted.device_key):
             is_near = run.finalists and bucketed(run.arguments) == bucketed(wanted.arguments)
             if is_near and (winner := winning_params(run, engine.config.min_improvement_threshold)) in problem.space:
-                engine._refuse_during_capture(problem, stream)
-                checker = self._checkers.setdefault(engine, engine._new_checker())
+                refuse_during_capture(engine._own_device, problem, stream)
+                checker = self._checkers.setdefault(engine, engine._own_device.new_checker())
                 if checker.passes(
                     problem, target.workload(), [winner] if target.is_verified else [problem.default, winner]
                 ):

@@ -1,12 +1,10 @@
 """One tuning run: trials until the budget is spent, then the best few once more, interleaved."""
 
-import concurrent.futures
 import math
 import time
 import warnings
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 import attrs
@@ -14,13 +12,15 @@ import attrs
 from spoc.bench.comparing import is_slower
 from spoc.bench.measurement import Measurement
 from spoc.bench.rig import ASLEEP_AFTER_SECS
-from spoc.errors import SpocError, SpocWarning, TuningError
+from spoc.device import Device
+from spoc.errors import SpocWarning, TuningError
 from spoc.tuning.config import TuningConfig
-from spoc.tuning.crews import Crew
+from spoc.tuning.feed import Feed
 from spoc.tuning.keys import launch_digest
+from spoc.tuning.lanes import Crews, Lane, Lanes
 from spoc.tuning.problem import Problem
-from spoc.tuning.records import Params, Progress, Trial, TrialStatus, format_params, params_key
-from spoc.tuning.runner import CONTENDER_WITHIN, Failure, Rules
+from spoc.tuning.records import Progress, Trial, TrialStatus, format_params, params_key
+from spoc.tuning.runner import CONTENDER_WITHIN, Failure, Rules, Timed
 from spoc.tuning.searching import Proposals
 
 _FINALISTS = 5
@@ -44,23 +44,18 @@ class Contest:
         self,
         problem: Problem,
         config: TuningConfig,
-        crew: Crew,
+        device: Device,
+        crews: Crews,
         earlier: Sequence[Trial],
         keep: Callable[[Trial], None],
         report: Callable[[Progress], None],
     ) -> None:
-        self._problem, self._config, self._crew, self._keep, self._report = (
-            problem,
-            config,
-            crew,
-            keep,
-            report,
-        )
+        self._problem, self._config, self._keep, self._report = problem, config, keep, report
         self.trials = {params_key(trial.params): trial for trial in earlier}
         self.new_trials = 0
-        self._prepared: dict[str, Future[Any]] = {}
-        self._started, self._last_timed = math.inf, -math.inf
         self._accepted: frozenset[object] = frozenset()
+        first_ok = next((trial.params for trial in earlier if trial.status is TrialStatus.OK), None)
+        self._lanes = Lanes(problem, device, crews, self._rules, first_ok)
 
     @property
     def _leader(self) -> Trial | None:
@@ -70,73 +65,23 @@ class Contest:
     def _final_secs(self) -> float:
         return min(max(_FINAL_SHARE_OF_BUDGET * self._config.max_tuning_time_secs, _FINAL_SECS[0]), _FINAL_SECS[1])
 
-    def _secs_left(self) -> float:
+    def _is_spent(self) -> bool:
         budget = self._config.max_tuning_time_secs
-        return budget - min(self._final_secs, budget / 2) - max(time.monotonic() - self._started, 0)
+        is_late = self._lanes.secs_at_work >= budget - min(self._final_secs, budget / 2)
+        return is_late and self.new_trials >= (1 if self._leader else _DESPERATE_TRIALS)
 
     def search(self, proposals: Proposals, most_trials: float) -> None:
-        crew = self._crew
         for trial in self.trials.values():
             proposals.observe(trial.params, trial.score)
-        waiting: deque[dict[str, Any]] = deque()
-
-        def top_up() -> None:
-            # Trials end in the order proposed, so that a seed repeats a search however compiling goes.
-            while len(waiting) < crew.lookahead and self.new_trials + len(waiting) < most_trials:
-                if (params := proposals.next()) is None:
-                    return
-                waiting.append(params)
-                self._prepare(params)
-
-        top_up()
-        crew.get_ready()
-        self._recover_reference()
-        while waiting:
-            needed = list(waiting) if not crew.compiles_while_timing else [waiting[0]]
-            if not self._wait_for(needed):
-                break
-            self._started = min(self._started, time.monotonic())
-            trial = self._try(waiting.popleft())
-            self.trials[params_key(trial.params)] = trial
+        feed = Feed(self._lanes, proposals, most_trials, self._config.max_trials)
+        for lane, params, outcome in feed.outcomes(self._is_spent):
+            trial = self.trials[params_key(params)] = self._trial_from(params, outcome)
             self.new_trials += 1
             self._keep(trial)
             proposals.observe(trial.params, trial.score)
-            self._tell("searching", trial, most_trials)
-            if self._secs_left() <= 0 and (self._leader or self.new_trials >= _DESPERATE_TRIALS):
-                break
-            if crew.compiles_while_timing or not waiting:
-                top_up()
-        if waiting:
-            crew.stop_compiling()
-            for params in waiting:
-                del self._prepared[params_key(params)]
+            self._tell("searching", lane, trial, most_trials)
 
-    def _prepare(self, params: Params) -> Future[Any]:
-        key = params_key(params)
-        if key not in self._prepared:
-            try:
-                self._prepared[key] = self._crew.prepare(
-                    self._problem._target.candidate(self._crew.device, params), self._rules()
-                )
-            except SpocError as error:
-                self._prepared[key] = Future()
-                self._prepared[key].set_exception(Failure(TrialStatus.LAUNCH_ERROR, str(error)))
-        return self._prepared[key]
-
-    def _wait_for(self, candidates: list[dict[str, Any]]) -> bool:
-        """False if the budget ran out first."""
-        limit = max(self._secs_left(), 0) if self._leader and self.new_trials else math.inf
-        futures = [self._prepare(params) for params in candidates]
-        return not concurrent.futures.wait(futures, None if math.isinf(limit) else limit).not_done
-
-    def _recover_reference(self) -> None:
-        """With no reference, a resumed run must compare with the same candidate as before."""
-        first = next((trial for trial in self.trials.values() if trial.status is TrialStatus.OK), None)
-        if first and not self._problem._target.is_verified:
-            concurrent.futures.wait([self._prepare(first.params), *self._prepared.values()])
-            self._try(first.params)
-
-    def _rules(self) -> Rules:
+    def _rules(self, lane: Lane) -> Rules:
         config, leader = self._config, self._leader
         timeout = FIRST_TIMEOUT_SECS
         if leader and leader.time_ms:
@@ -145,27 +90,25 @@ class Contest:
             warmups=config.warmup_iterations,
             samples=config.benchmark_iterations,
             accepted=self._accepted,
-            is_asleep=time.monotonic() - self._last_timed > ASLEEP_AFTER_SECS,
+            is_asleep=time.monotonic() - lane.last_timed > ASLEEP_AFTER_SECS,
             timeout_secs=config.trial_timeout_secs or timeout,
             # Under an objective of the user's, a slow candidate can win.
             leader_ms=leader.time_ms if leader and self._problem._objective is None else None,
         )
 
-    def _try(self, params: dict[str, Any]) -> Trial:
-        try:
-            timed = self._crew.trial(self._prepare(params).result(), self._rules())
-        except Failure as failure:
-            return Trial(params, failure.status, message=failure.message[:_LONGEST_MESSAGE])
-        self._accepted, self._last_timed = timed.accepted, time.monotonic()
-        return self._measured(Trial(params, TrialStatus.OK, runs=timed.runs), timed.measurement)
+    def _trial_from(self, params: dict[str, Any], outcome: Timed | Failure) -> Trial:
+        if isinstance(outcome, Failure):
+            return Trial(params, outcome.status, message=outcome.message[:_LONGEST_MESSAGE])
+        self._accepted |= outcome.accepted
+        return self._measured(Trial(params, TrialStatus.OK, runs=outcome.runs), outcome.measurement)
 
     def _measured(self, trial: Trial, measurement: Measurement) -> Trial:
         score = self._problem._score(measurement, trial.params)
         return attrs.evolve(trial, time_ms=measurement.median_ms, samples_ms=measurement.samples_ms, score=score)
 
-    def _tell(self, stage: str, latest: Trial | None, most_trials: float) -> None:
+    def _tell(self, stage: str, lane: Lane, latest: Trial | None, most_trials: float) -> None:
         budget = self._config.max_tuning_time_secs
-        by_time = max(time.monotonic() - self._started, 0) / budget if budget else 1.0
+        by_time = self._lanes.secs_at_work / budget if budget else 1.0
         self._report(
             Progress(
                 stage=stage,
@@ -174,6 +117,8 @@ class Contest:
                 failures=sum(trial.status is not TrialStatus.OK for trial in self.trials.values()),
                 latest=latest,
                 best=self._leader,
+                worker=lane.crew.name,
+                workers=sum(lane.is_ready for lane in self._lanes.present),
             )
         )
 
@@ -191,7 +136,6 @@ class Contest:
         finalists = close + [trial for trial in ranked if trial.params == self._problem.default and trial not in close]
         was_raced = len(finalists) > 1
         if was_raced:
-            self._tell("finals", None, 0)
             try:
                 finalists = self._race(finalists)
             except Failure:
@@ -203,20 +147,30 @@ class Contest:
         return min(trial.samples_ms, default=_score(trial)) if self._problem._objective is None else _score(trial)
 
     def _race(self, finalists: list[Trial]) -> list[Trial]:
-        prepared = [future.result() for future in [self._prepare(trial.params) for trial in finalists]]
+        keys = [params_key(trial.params) for trial in finalists]
         round_ms = sum(trial.time_ms or 0 for trial in finalists)
         budget_ms = self._final_secs * 1000
         rounds = min(max(int(2 * budget_ms / round_ms), 1), _FINAL_ROUNDS)
-        rules = self._rules()
-        rules = attrs.evolve(rules, timeout_secs=rules.timeout_secs + round_ms / 500)
-        measurements = self._crew.final(prepared, rules, budget_ms, rounds)
+
+        def race(lane: Lane) -> list[Measurement]:
+            for key in keys:
+                lane.prepared[key].result()
+            rules = self._rules(lane)
+            rules = attrs.evolve(rules, timeout_secs=rules.timeout_secs + round_ms / 500)
+            return lane.crew.final(keys, rules, budget_ms, rounds)
+
+        measurements = self._lanes.on_one(
+            [trial.params for trial in finalists], race, lambda lane: self._tell("finals", lane, None, 0)
+        )
         raced = sorted((self._measured(*pair) for pair in zip(finalists, measurements, strict=True)), key=_score)
         self.trials.update((params_key(trial.params), trial) for trial in raced)
         return raced
 
     def _without_the_unreliable(self, finalists: list[Trial]) -> list[dict[str, Any]]:
         """One of them fails only now and then. Each is tried alone again, in the hope of seeing which."""
-        again = [self._try(trial.params) for trial in finalists]
+        lanes, candidates = self._lanes, [trial.params for trial in finalists]
+        outcomes = lanes.on_one(candidates, lambda lane: [lanes.trial(lane, c, self._rules(lane)) for c in candidates])
+        again = list(map(self._trial_from, candidates, outcomes))
         self.trials.update((params_key(trial.params), trial) for trial in again)
         if any(trial.score is None for trial in again):
             return self.final()

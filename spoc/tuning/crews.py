@@ -1,13 +1,12 @@
-"""The workers of one tuning run. A crew compiles candidates ahead, and times them one at a time."""
+"""The workers at one device. A crew compiles candidates ahead, and times them one at a time."""
 
-import concurrent.futures
+import contextlib
 import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 
@@ -15,7 +14,8 @@ from spoc.bench.measurement import Measurement
 from spoc.device import Device
 from spoc.errors import TuningError
 from spoc.protocol import DeviceKind
-from spoc.tuning.process import Worker
+from spoc.tuning.exclusive import Turns
+from spoc.tuning.process import Killed, Worker
 from spoc.tuning.records import TrialStatus, params_key
 from spoc.tuning.runner import Failure, Rules, Timed
 from spoc.tuning.workload import Workload
@@ -25,14 +25,43 @@ _MOST_COMPILERS = 12
 _SPOILING = (TrialStatus.CRASHED, TrialStatus.OUT_OF_BOUNDS)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+class Crew(Protocol):
+    """All that a contest asks of a device, here or on another machine. Calls block, and come from several threads.
+
+    A `Failure` is the candidate's fault. Any other error is the crew's.
+    """
+
+    name: str
+    lookahead: int
+    """How many candidates it can use at once."""
+    compiles_while_timing: bool
+
+    def get_ready(self) -> None: ...
+
+    def prepare(self, key: str, candidate: Any, rules: Rules) -> None:
+        """Compiles a candidate, and keeps it under `key`."""
+
+    def trial(self, key: str, rules: Rules) -> Timed: ...
+    def final(self, keys: Sequence[str], rules: Rules, budget_ms: float, fewest_rounds: int) -> list[Measurement]: ...
+
+    def stop_compiling(self) -> None:
+        """Ends work in progress, which would disturb the finals."""
+
+    def close(self) -> None: ...
+
+
+class Lost(Exception):
+    """A crew was closed, or cannot be reached. No candidate is to blame."""
+
+
+def usable_cores() -> frozenset[int]:
+    return frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
 
 
 class _Post:
     """A place for a worker, filled again after it dies."""
 
-    def __init__(self, crew: "Crew") -> None:
+    def __init__(self, crew: "KernelCrew") -> None:
         self._crew = crew
         self.worker: Worker | None = None
         self.is_busy = False
@@ -40,8 +69,7 @@ class _Post:
 
     def start(self) -> Worker:
         with self._crew.hiring:
-            if self._crew.is_closed:
-                raise Failure(TrialStatus.CRASHED, "Tuning has ended.")
+            self._crew.refuse_if_closed()
             if self.worker is None or not self.worker.is_alive:
                 if self.worker:
                     self.worker.stop()
@@ -58,38 +86,65 @@ class _Post:
             self._workload = workload
         return worker
 
-    def run(self, name: str, *args: Any) -> Any:
-        worker = self.set_up()
+    def call(self, get_worker: Callable[[], Worker], name: str, *args: Any) -> Any:
+        # A batch system that ends a job kills its processes in any order, so the first such death blames nobody.
+        with contextlib.suppress(Killed):
+            return self._call_once(get_worker(), name, *args)
+        return self._call_once(get_worker(), name, *args)
+
+    def _call_once(self, worker: Worker, name: str, *args: Any) -> Any:
         try:
-            result = worker.call(name, *args)
+            return worker.call(name, *args)
         except Failure as failure:
             if failure.status in _SPOILING:
                 worker.stop()
+            self._crew.refuse_if_closed()
             raise
+
+    def run(self, name: str, *args: Any) -> Any:
+        result = self.call(self.set_up, name, *args)
         if isinstance(result, Timed) and result.reference is not None:
             self._workload = self._crew.adopt_reference(result)
+            return result._replace(reference=None)
         return result
 
 
-class Crew:
-    """For kernels: several workers compile, and one other runs."""
+class KernelCrew:
+    """For kernels: several workers compile, and one other runs.
+
+    `neighbours` crews share this process's cores. With `takes_turns` it locks the hardware for each step;
+    without, its caller holds that lock.
+    """
 
     def __init__(
-        self, device: Device, cache_dir: Path, make_workload: Callable[[], Workload], candidates: float
+        self,
+        device: Device,
+        cache_dir: Path,
+        make_workload: Callable[[], Workload],
+        candidates: float,
+        neighbours: int = 1,
+        takes_turns: bool = False,
     ) -> None:
-        self.device, self.cache_dir = device, cache_dir
+        self.device, self.cache_dir, self.name = device, cache_dir, device.id
         self.hiring, self.is_closed = threading.Lock(), False
         is_cpu = device.info.kind is DeviceKind.CPU
-        self.size = int(max(min(_cores() - (not is_cpu), _MOST_COMPILERS, candidates), 1))
-        self.lookahead, self.compiles_while_timing = self.size, not is_cpu
+        cores = len(usable_cores()) // neighbours
+        self.size = int(max(min(cores - (not is_cpu), _MOST_COMPILERS, candidates), 1))
+        self.lookahead, self.compiles_while_timing = max(self.size, 1 if is_cpu else 2), not is_cpu
         self._make_workload, self._workload_lock = make_workload, threading.Lock()
         self._workload: Workload | None = None
-        self._threads = concurrent.futures.ThreadPoolExecutor(self.size, "spoc tuning")
+        self._turn = Turns(device, self.refuse_if_closed).take if takes_turns else contextlib.nullcontext
         self._posts = [_Post(self) for _ in range(self.size)]
         self._idle: queue.LifoQueue[_Post] = queue.LifoQueue()
         for post in self._posts:
             self._idle.put(post)
         self._runner = _Post(self)
+        self._prepared: dict[str, Any] = {}
+        self._stops = 0
+
+    def refuse_if_closed(self) -> None:
+        if self.is_closed:
+            raise Lost("Tuning has ended.")
 
     def workload(self) -> Workload:
         with self._workload_lock:
@@ -101,40 +156,47 @@ class Crew:
         self._workload = attrs.evolve(self.workload(), expected=timed.reference)
         return self._workload
 
-    def prepare(self, candidate: Any, rules: Rules) -> Future[Any]:
-        def at_an_idle_post() -> Any:
+    def get_ready(self) -> None:
+        with self._turn():
+            for post in self._posts:
+                post.start()
+            self._runner.set_up()
+
+    def prepare(self, key: str, candidate: Any, rules: Rules) -> None:
+        stops = self._stops
+        with contextlib.nullcontext() if self.compiles_while_timing else self._turn():
             post = self._idle.get()
             post.is_busy = True
             try:
-                return self._prepare_at(post, candidate, rules)
+                if stops != self._stops:
+                    raise Failure(TrialStatus.COMPILE_ERROR, "The search ended first.")
+                self._prepared[key] = self._prepare_at(post, candidate, rules)
             finally:
                 post.is_busy = False
                 self._idle.put(post)
 
-        return self._threads.submit(at_an_idle_post)
-
     def _prepare_at(self, post: _Post, candidate: Any, rules: Rules) -> Any:
         try:
-            return post.start().call("compile", candidate)
+            return post.call(post.start, "compile", candidate)
         except Failure as failure:
             prefix = "" if failure.status is TrialStatus.COMPILE_ERROR else "The compiler crashed or hung. "
             raise Failure(TrialStatus.COMPILE_ERROR, prefix + failure.message) from None
 
     def stop_compiling(self) -> None:
-        """Ends work in progress, which would disturb the finals."""
+        self._stops += 1
         for post in self._posts:
             if post.worker and post.is_busy:
                 post.worker.stop()
 
-    def get_ready(self) -> None:
-        self._runner.set_up()
-
-    def trial(self, prepared: Any, rules: Rules) -> Timed:
-        timed: Timed = self._runner.run("trial", prepared, rules)
+    def trial(self, key: str, rules: Rules) -> Timed:
+        with self._turn():
+            timed: Timed = self._runner.run("trial", self._prepared[key], rules)
         return timed
 
-    def final(self, prepared: Sequence[Any], rules: Rules, budget_ms: float, fewest_rounds: int) -> list[Measurement]:
-        measurements: list[Measurement] = self._runner.run("final", prepared, rules, budget_ms, fewest_rounds)
+    def final(self, keys: Sequence[str], rules: Rules, budget_ms: float, fewest_rounds: int) -> list[Measurement]:
+        prepared = [self._prepared[key] for key in keys]
+        with self._turn():
+            measurements: list[Measurement] = self._runner.run("final", prepared, rules, budget_ms, fewest_rounds)
         return measurements
 
     def close(self) -> None:
@@ -145,27 +207,32 @@ class Crew:
             worker.kill()  # all first, since each takes a while to let go of its device
         for worker in workers:
             worker.stop()
-        self._threads.shutdown(cancel_futures=True)
 
 
-class CallableCrew(Crew):
+class CallableCrew(KernelCrew):
     """For functions: what one builds cannot travel, so the worker that builds a candidate also times it."""
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
         self.compiles_while_timing = False  # building runs the candidate once
         self.lookahead = 2 * self.size  # so that fewer workers idle while the slowest builds
         self._builders: dict[str, _Post] = {}
         self._runner = self._posts[0]
+
+    def get_ready(self) -> None:
+        with self._turn():
+            for post in self._posts:
+                post.start()
 
     def _prepare_at(self, post: _Post, candidate: Any, rules: Rules) -> Any:
         post.run("build", candidate, rules)
         self._builders[params_key(candidate)] = post
         return candidate
 
-    def get_ready(self) -> None:
-        pass
+    def trial(self, key: str, rules: Rules) -> Timed:
+        self._runner = self._builders[key]
+        return super().trial(key, rules)
 
-    def trial(self, prepared: Any, rules: Rules) -> Timed:
-        self._runner = self._builders[params_key(prepared)]
-        return super().trial(prepared, rules)
+
+def crew_class(is_callable: bool) -> type[KernelCrew]:
+    return CallableCrew if is_callable else KernelCrew

@@ -1,6 +1,5 @@
-"""Tuning on one device: answers from the store where it can, and otherwise holds a contest."""
+"""Tuning on one kind of device: answers from the store where it can, and otherwise holds a contest."""
 
-import contextlib
 import functools
 import math
 import threading
@@ -10,19 +9,18 @@ from typing import Any
 
 import attrs
 
-from spoc.device import Device, stream_for
+from spoc.device import Device
+from spoc.discovery import get_device
 from spoc.errors import ArgumentTypeError, UnsupportedError
-from spoc.tuning.checker import Checker
 from spoc.tuning.config import TuningConfig
-from spoc.tuning.contest import FIRST_TIMEOUT_SECS, Contest
-from spoc.tuning.crews import CallableCrew, Crew
-from spoc.tuning.exclusive import exclusive_use
+from spoc.tuning.contest import Contest
 from spoc.tuning.keys import describe_run, launch_digest, reference_digest
 from spoc.tuning.problem import Problem
 from spoc.tuning.records import Progress, Trial, TrialStatus, params_key
 from spoc.tuning.result import TuningResult
 from spoc.tuning.searching import Prior, Proposals, Strategy, StrategyFactory, strategy_factory
 from spoc.tuning.store import Run, Store, open_store
+from spoc.tuning.venue import OwnDevice, Venue
 from spoc.tuning.workload import Workload
 
 Report = Callable[[Progress], None]
@@ -48,15 +46,34 @@ def runs_of(store: Store, device: Device) -> list[Run]:
     return store.runs(backend=str(device.backend), platform=device.info.platform, device_name=device.name)
 
 
+def refuse_during_capture(venue: Venue, problem: Problem, stream: Any) -> None:
+    if venue.is_capturing(stream):
+        raise UnsupportedError(
+            f"{problem._target.name} is not tuned for these arguments, and cannot be while a graph is being "
+            "captured. Call it once before the capture."
+        )
+
+
 class Engine:
-    def __init__(self, device: Device, config: TuningConfig) -> None:
+    def __init__(self, device: Device | None, config: TuningConfig) -> None:
         if not isinstance(config, TuningConfig):
             raise ArgumentTypeError(f"config must be a TuningConfig, not {config!r}.")
-        self.device, self.config = device, config
+        self.config = config
+        if device is not None:
+            self.device = device
         self._store = open_store(config.cache_dir)
         self._counting = threading.Lock()
         self._trials_run = self._cache_hits = 0
         self._tuning_secs = 0.0
+
+    @functools.cached_property
+    def device(self) -> Device:
+        """Found only when needed if none was given: the caller of a cluster may have no device."""
+        return get_device()
+
+    @property
+    def _own_device(self) -> OwnDevice:
+        return OwnDevice(self.device, self.config)
 
     def _finished(self, problem: Problem, wanted: Run, *, any_driver: bool) -> Run | None:
         runs = self._store.runs(
@@ -85,15 +102,18 @@ class Engine:
         prior: Prior = (),
         stream: Any = None,
         recheck: bool = False,
+        venue: Venue | None = None,
+        workload: Callable[[], Workload] | None = None,
     ) -> TuningResult:
         """With `recheck`, a stored answer must pass again if it was checked against other values."""
         if not isinstance(problem, Problem):
             raise ArgumentTypeError(f"Expected a spoc.Problem, not {type(problem).__name__}.")
         factory, report, target = strategy_factory(strategy), report or (lambda _: None), problem._target
-        wanted, workload, is_refuted = describe_run(self.device, problem), functools.cache(target.workload), False
-        if recheck and target.is_verified and not target.operation and not self.device.current_stream._is_capturing():
+        venue, workload = venue or self._own_device, workload or functools.cache(target.workload)
+        wanted, is_refuted = describe_run(venue.device, problem), False
+        if recheck and target.is_verified and not target.operation and not venue.is_capturing(None):
             wanted = attrs.evolve(wanted, reference=reference_digest(workload()))
-            is_refuted = not self._stored_answer_holds(problem, wanted, workload())
+            is_refuted = not self._stored_answer_holds(venue, problem, wanted, workload())
 
         def from_store() -> TuningResult | None:
             if is_refuted or (retune and self.config.enable_tuning):
@@ -104,21 +124,21 @@ class Engine:
                 return None
             with self._counting:
                 self._cache_hits += 1
-            return self._result(problem, run, trials, from_cache=True)
+            return self._result(venue.device, problem, run, trials, from_cache=True)
 
         if result := from_store():
             return result
-        self._refuse_during_capture(problem, stream)
+        refuse_during_capture(venue, problem, stream)
         if not target.operation:
             workload()  # before the lock, since the user's reference may itself tune something
-        with exclusive_use(self.device, report):
+        with venue.occupy(report):
             # Whoever held the device may have tuned this very problem.
             if result := from_store():
                 return result
             strategy_now = factory(problem.space, self.config.seed, [*self._prior(wanted), *prior])
-            return self._hold_contest(problem, workload, wanted, strategy_now, report, retune, is_refuted)
+            return self._hold_contest(venue, problem, workload, wanted, strategy_now, report, retune, is_refuted)
 
-    def _stored_answer_holds(self, problem: Problem, wanted: Run, workload: Workload) -> bool:
+    def _stored_answer_holds(self, venue: Venue, problem: Problem, wanted: Run, workload: Workload) -> bool:
         """Arrays' values are no part of the key, so the reference may have been corrected since."""
         finished = self._finished(problem, wanted, any_driver=not self.config.enable_tuning)
         run = finished or next(
@@ -130,21 +150,11 @@ class Engine:
             answer = [winning_params(finished, self.config.min_improvement_threshold)]
         else:
             answer = [trial.params for trial in self._store.trials(run) if trial.status is TrialStatus.OK][:1]
-        with contextlib.closing(self._new_checker()) as checker:
-            return not answer or checker.passes(problem, workload, answer)
-
-    def _new_checker(self) -> Checker:
-        return Checker(self.device, self.config.cache_dir, self.config.trial_timeout_secs or FIRST_TIMEOUT_SECS)
-
-    def _refuse_during_capture(self, problem: Problem, stream: Any) -> None:
-        if stream_for(self.device, stream)._is_capturing():
-            raise UnsupportedError(
-                f"{problem._target.name} is not tuned for these arguments, and cannot be while a graph is being "
-                "captured. Call it once before the capture."
-            )
+        return not answer or venue.passes(problem, workload, answer)
 
     def _hold_contest(
         self,
+        venue: Venue,
         problem: Problem,
         workload: Callable[[], Workload],
         run: Run,
@@ -178,21 +188,18 @@ class Engine:
                 is_refuted = False
 
         report(Progress(stage="starting"))
-        crew = (CallableCrew if problem._target.is_callable else Crew)(
-            self.device, config.cache_dir, workload, most_trials
-        )
         try:
-            contest = Contest(problem, config, crew, earlier, keep, report)
-            contest.search(proposals, most_trials)
-            run = attrs.evolve(run, finalists=contest.final(), updated=time.time())
+            with venue.crews(problem, workload, most_trials) as crews:
+                contest = Contest(problem, config, venue.device, crews, earlier, keep, report)
+                contest.search(proposals, most_trials)
+                run = attrs.evolve(run, finalists=contest.final(), updated=time.time())
         finally:
-            crew.close()
             with self._counting:
                 self._tuning_secs += time.monotonic() - start
         trials = list(contest.trials.values())
         if is_search:
             self._store.save(run, trials)
-        return self._result(problem, run, trials, from_cache=False)
+        return self._result(venue.device, problem, run, trials, from_cache=False)
 
     def _earlier_trials(self, problem: Problem, run: Run) -> list[Trial]:
         stored = self._store.runs(problem_key=run.problem_key, device_key=run.device_key)
@@ -218,7 +225,9 @@ class Engine:
                 ratios.setdefault(params_key(params), (params, []))[1].append(ms / best_ms)
         return [(params, sum(values) / len(values)) for params, values in ratios.values()]
 
-    def _result(self, problem: Problem, run: Run, trials: list[Trial], *, from_cache: bool) -> TuningResult:
+    def _result(
+        self, device: Device, problem: Problem, run: Run, trials: list[Trial], *, from_cache: bool
+    ) -> TuningResult:
         by_key = {params_key(trial.params): trial for trial in trials}
         finalists = [by_key[params_key(finalist["params"])] for finalist in run.finalists]
         position = chosen_finalist(run, self.config.min_improvement_threshold)
@@ -230,5 +239,5 @@ class Engine:
             trials=tuple(trials),
             from_cache=from_cache,
             verified=run.verified,
-            load=problem._target.loader(self.device, best.params, self.config.cache_dir),
+            load=problem._target.loader(device, best.params, self.config.cache_dir),
         )

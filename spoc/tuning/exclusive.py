@@ -5,6 +5,7 @@ import getpass
 import os
 import re
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -12,21 +13,30 @@ import filelock
 
 from spoc.device import Device
 from spoc.errors import TuningError
-from spoc.tuning.process import IN_WORKER
 from spoc.tuning.records import Progress
 
+IN_WORKER = "SPOC_IN_WORKER"
 
-@contextlib.contextmanager
-def exclusive_use(device: Device, report: Callable[[Progress], None]) -> Iterator[None]:
-    """One run at a time on a piece of hardware, over all of this user's threads and processes."""
+
+def refuse_in_a_worker() -> None:
     if os.environ.get(IN_WORKER):  # its own parent holds the lock
         raise TuningError("A candidate cannot itself start tuning. Call its autotuned kernels once beforehand.")
+
+
+def _lock_of(device: Device) -> filelock.BaseFileLock:
     try:
         user = getpass.getuser()
     except (OSError, KeyError):
         user = "unknown"
     name = re.sub(r"[^\w.-]", "_", f"spoc-{user}-{device.info.hardware_id}.lock")
-    lock = filelock.FileLock(Path(tempfile.gettempdir(), name))
+    return filelock.FileLock(Path(tempfile.gettempdir(), name), thread_local=False)
+
+
+@contextlib.contextmanager
+def exclusive_use(device: Device, report: Callable[[Progress], None]) -> Iterator[None]:
+    """One run at a time on a piece of hardware, over all of this user's threads and processes."""
+    refuse_in_a_worker()
+    lock = _lock_of(device)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
@@ -36,3 +46,30 @@ def exclusive_use(device: Device, report: Callable[[Progress], None]) -> Iterato
         yield
     finally:
         lock.release()
+
+
+class Turns:
+    """The same lock, for a step at a time, so that crews which share hardware can serve one run.
+
+    One crew's threads hold it together. `check` is called while waiting, and raises to give up.
+    """
+
+    def __init__(self, device: Device, check: Callable[[], None]) -> None:
+        self._lock, self._check = _lock_of(device), check
+        self._holders, self._counting = 0, threading.Lock()
+
+    @contextlib.contextmanager
+    def take(self) -> Iterator[None]:
+        with self._counting:
+            while not self._lock.is_locked:
+                self._check()
+                with contextlib.suppress(filelock.Timeout):
+                    self._lock.acquire(timeout=0.2, poll_interval=0.005)
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._counting:
+                self._holders -= 1
+                if not self._holders:
+                    self._lock.release()

@@ -10,6 +10,7 @@ from spoc.device import Device
 from spoc.tuning.checksum import checksum
 from spoc.tuning.problem import Problem
 from spoc.tuning.records import Params
+from spoc.tuning.remote_device import RemoteDevice
 from spoc.tuning.store import Run
 from spoc.tuning.workload import Workload
 
@@ -21,6 +22,8 @@ def digest(data: object) -> str:
 
 
 def device_key(device: Device) -> str:
+    if isinstance(device, RemoteDevice):
+        return device.key
     info = device.info
     hardware = [info.platform, info.name, info.architecture, info.compute_units]
     return digest([device.backend, *hardware, info.driver, device._compiler.identity])

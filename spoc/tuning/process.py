@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from spoc.device import Device
+from spoc.tuning.exclusive import IN_WORKER
 from spoc.tuning.records import TrialStatus
 from spoc.tuning.runner import Failure
 
@@ -25,8 +26,12 @@ _START = (
 )
 # For all but running a candidate: starting, compiling, loading and checking.
 _PATIENCE_SECS = 300.0
-IN_WORKER = "SPOC_IN_WORKER"
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_SENT_FROM_OUTSIDE = {getattr(signal, name, None) for name in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")}
+
+
+class Killed(Failure):
+    """Another process ended the worker, which a kernel's fault does not do."""
 
 
 class Worker:
@@ -42,7 +47,7 @@ class Worker:
             start_new_session=True,  # Ctrl-C is the parent's to handle
         )
         self._answers: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
-        self._stopping = threading.Lock()
+        self._stopping, self._was_stopped = threading.Lock(), False
         threading.Thread(target=self._read_answers, name="spoc worker", daemon=True).start()
 
     @property
@@ -74,22 +79,25 @@ class Worker:
                 raise value
             if kind == "died":
                 self._answers.put((kind, value))
-                raise Failure(TrialStatus.CRASHED, self._cause_of_death())
+                raise self._death()
             limit = _PATIENCE_SECS if value is None else value
 
-    def _cause_of_death(self) -> str:
+    def _death(self) -> Failure:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=2)
         output = ""
         with self._stopping, contextlib.suppress(ValueError):
             self._log.seek(max(self._log.seek(0, os.SEEK_END) - 600, 0))
             output = self._log.read().decode(errors="replace").strip()
+        was_stopped = self._was_stopped or self.is_alive
         self.stop()
         code = self._process.returncode
         cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
-        return f"The worker died with {cause}. {output}".strip()
+        kind = Killed if -code in _SENT_FROM_OUTSIDE and not was_stopped else Failure
+        return kind(TrialStatus.CRASHED, f"The worker died with {cause}. {output}".strip())
 
     def kill(self) -> None:
+        self._was_stopped = True
         self._process.kill()
 
     def stop(self) -> None:

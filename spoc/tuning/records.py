@@ -46,6 +46,12 @@ class Progress:
     failures: int = 0
     latest: Trial | None = None
     best: Trial | None = None
+    worker: str = ""
+    """Who ran the latest trial, or runs the finals: a device's id, or a Dask worker's name."""
+    workers: int = 1
+    """How many are at work."""
+    device: str = ""
+    """With `devices=` or `cluster=`, the kind of device that this is about: a key of `TuningResult.by_device`."""
 
 
 def params_key(params: Params) -> str:
