@@ -29,6 +29,12 @@ class TuningResult(Displayed):
     _load: Callable[[], Callable[..., Any]] = field(repr=False, eq=False)
     _name: str = field(default="", repr=False, eq=False)
     _device: DeviceRecord | None = field(default=None, repr=False, eq=False)
+    by_device: "dict[str, TuningResult]" = field(factory=dict, repr=False, eq=False)
+    """With `devices=` or `cluster=`: the result for each kind of device."""
+    workers: dict[str, int] = field(factory=dict, repr=False, eq=False)
+    """With either: how many of this call's trials each device or worker of this kind ran."""
+    left_out: dict[str, str] = field(factory=dict, repr=False, eq=False)
+    """With either: the workers and kinds of device that could not serve, each with the reason."""
 
     @functools.cached_property
     def kernel(self) -> Callable[..., Any]:
