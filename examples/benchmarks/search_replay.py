@@ -2,32 +2,24 @@
 
 python examples/benchmarks/search_replay.py FOLDER
 
-Each CSV file (it may be gzipped) has a column for each parameter, `time_ms` (empty for a failure) and
-`status`. The score is the file's best time over the best found, as a mean over the files and ten seeds.
+recorded_spaces.py describes the files. The score is the file's best time over the best found, as a mean over
+the files and ten seeds.
 """
 
-import csv
-import gzip
 import statistics
 import sys
 import time
-from pathlib import Path
 
 from common import report
+from recorded_spaces import recorded_spaces
 
-from spoc.tuning import Space, search
+from spoc.tuning import search
 
 BUDGETS = {50: 0.93, 100: 0.975}
 scores, pick_ms = {(strategy, budget): [] for strategy in ("model", "random") for budget in BUDGETS}, []
 
-for path in sorted(Path(sys.argv[1]).glob("*.csv*")):
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rt") as file:
-        records = list(csv.DictReader(file))
-    rows = [
-        {name: int(text) for name, text in record.items() if name not in ("time_ms", "status")} for record in records
-    ]
-    times = {tuple(row.values()): float(r["time_ms"] or "inf") for row, r in zip(rows, records, strict=True)}
-    space, best = Space.from_rows(rows), min(times.values())
+for space, times in recorded_spaces(sys.argv[1]):
+    best = min(times.values())
     for seed in range(10):
         for strategy in ("model", "random"):
             seen, start = [], time.perf_counter()

@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from spoc.bench.measurement import format_ms
 from spoc.checks import printable
-from spoc.tuning import Progress
+from spoc.tuning import Progress, SuiteEntry
 
 _STAGES = {"waiting": "waiting for another tuner on this device", "starting": "starting workers"}
 
@@ -14,6 +15,8 @@ def _status(progress: Progress) -> str:
     if progress.stage in _STAGES:
         return _STAGES[progress.stage]
     parts = [f"{progress.trials} trial{'s' * (progress.trials != 1)}"]
+    if progress.workers > 1:
+        parts[0] += f" on {progress.workers} workers"
     if progress.failures:
         parts.append(f"{progress.failures} failed")
     if progress.best and progress.best.time_ms:
@@ -22,7 +25,7 @@ def _status(progress: Progress) -> str:
 
 
 @contextlib.contextmanager
-def show_progress(title: str) -> Iterator[Callable[[Progress], None]]:
+def _display() -> Iterator[Any]:
     from rich import console, progress
 
     columns = (
@@ -32,15 +35,55 @@ def show_progress(title: str) -> Iterator[Callable[[Progress], None]]:
         progress.TextColumn("{task.fields[status]}", markup=False),
     )
     display = progress.Progress(*columns, console=console.Console(stderr=True), refresh_per_second=4)
-    task = display.add_task(printable(title), total=1.0, status="")
-
-    def report(update: Progress) -> None:
-        display.update(task, completed=min(update.fraction, 0.99), status=_status(update))
-        display.start()  # only now, so that a cache hit draws nothing
-
     try:
-        yield report
-        display.update(task, completed=1.0)
+        yield display
     finally:
         if display.live.is_started:
             display.stop()
+
+
+@contextlib.contextmanager
+def show_progress(title: str) -> Iterator[Callable[[Progress], None]]:
+    """One bar for each kind of device."""
+    with _display() as display:
+        bars: dict[str, Any] = {}
+
+        def report(update: Progress) -> None:
+            if update.device not in bars:
+                description = f"{title} on {update.device}" if update.device else title
+                bars[update.device] = display.add_task(printable(description), total=1.0, status="")
+            display.update(bars[update.device], completed=min(update.fraction, 0.99), status=_status(update))
+            display.start()  # only now, so that a cache hit draws nothing
+
+        yield report
+        for bar in bars.values():
+            display.update(bar, completed=1.0)
+
+
+@contextlib.contextmanager
+def show_suite_progress(
+    title: str, rows: int
+) -> Iterator[tuple[Callable[[Progress], None], Callable[[SuiteEntry, int], None]]]:
+    """One bar for the whole suite, and a line for each row that was tuned, which a batch job's log keeps."""
+    with _display() as display:
+        bar, trials, done, total = display.add_task(printable(title), total=rows, status=""), 0, 0, rows
+
+        def draw() -> None:
+            display.update(bar, completed=done, total=total, status=f"{done} of {total} done, {trials} trials")
+
+        def report(update: Progress) -> None:
+            nonlocal trials
+            trials += update.latest is not None
+            draw()
+            display.start()
+
+        def announce(entry: SuiteEntry, expected: int) -> None:
+            nonlocal done, total
+            done, total = done + 1, expected
+            draw()
+            if not (entry.result and entry.result.from_cache):
+                ending = format_ms(entry.result.best.time_ms or 0) if entry.result else "failed"
+                case = f"{entry.operation} {'x'.join(map(str, entry.shape))} {entry.dtype}"
+                display.console.out(printable(f"[{done}/{total}] {case} on {entry.device}: {ending}"), highlight=False)
+
+        yield report, announce

@@ -2,6 +2,7 @@
 
 from spoc.tuning import formats
 from spoc.tuning.config import TuningConfig
+from spoc.tuning.fleet.suite import SuiteEntry, SuiteResult
 from spoc.tuning.problem import Problem
 from spoc.tuning.records import Progress, Trial, TrialStatus
 from spoc.tuning.result import TuningResult
@@ -13,6 +14,8 @@ __all__ = [
     "Progress",
     "Space",
     "Strategy",
+    "SuiteEntry",
+    "SuiteResult",
     "Trial",
     "TrialStatus",
     "TuningConfig",

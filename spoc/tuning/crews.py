@@ -73,7 +73,10 @@ class _Post:
             if self.worker is None or not self.worker.is_alive:
                 if self.worker:
                     self.worker.stop()
-                self.worker, self._workload = Worker(self._crew.device, self._crew.cache_dir), None
+                self.worker, self._workload = (
+                    Worker(self._crew.device, self._crew.cache_dir, self._crew.is_pooled),
+                    None,
+                )
             return self.worker
 
     def set_up(self) -> Worker:
@@ -112,8 +115,8 @@ class _Post:
 class KernelCrew:
     """For kernels: several workers compile, and one other runs.
 
-    `neighbours` crews share this process's cores. With `takes_turns` it locks the hardware for each step;
-    without, its caller holds that lock.
+    `neighbours` crews share this process's cores. One that `is_pooled` with others locks the hardware for each
+    step; otherwise its caller holds that lock.
     """
 
     def __init__(
@@ -123,17 +126,17 @@ class KernelCrew:
         make_workload: Callable[[], Workload],
         candidates: float,
         neighbours: int = 1,
-        takes_turns: bool = False,
+        is_pooled: bool = False,
     ) -> None:
         self.device, self.cache_dir, self.name = device, cache_dir, device.id
-        self.hiring, self.is_closed = threading.Lock(), False
+        self.hiring, self.is_closed, self.is_pooled = threading.Lock(), False, is_pooled
         is_cpu = device.info.kind is DeviceKind.CPU
         cores = len(usable_cores()) // neighbours
         self.size = int(max(min(cores - (not is_cpu), _MOST_COMPILERS, candidates), 1))
         self.lookahead, self.compiles_while_timing = max(self.size, 1 if is_cpu else 2), not is_cpu
         self._make_workload, self._workload_lock = make_workload, threading.Lock()
         self._workload: Workload | None = None
-        self._turn = Turns(device, self.refuse_if_closed).take if takes_turns else contextlib.nullcontext
+        self._turn = Turns(device, self.refuse_if_closed).take if is_pooled else contextlib.nullcontext
         self._posts = [_Post(self) for _ in range(self.size)]
         self._idle: queue.LifoQueue[_Post] = queue.LifoQueue()
         for post in self._posts:

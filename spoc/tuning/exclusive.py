@@ -16,6 +16,8 @@ from spoc.errors import TuningError
 from spoc.tuning.records import Progress
 
 IN_WORKER = "SPOC_IN_WORKER"
+POOLED = "pooled"
+"""Its value in a worker whose device need not be the caller's."""
 
 
 def refuse_in_a_worker() -> None:

@@ -1,5 +1,6 @@
 """Keeps every crew supplied with candidates. It proposes as each trial ends, and never waits for a round."""
 
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -14,7 +15,7 @@ from spoc.tuning.runner import Failure, Timed
 from spoc.tuning.searching import Proposals
 
 # A proposal learns nothing from those still pending. So they are few, and fewer when trials are scarce.
-_PENDING = (12, 96)
+_FEWEST_PENDING, _MOST_PENDING = 12, 96
 _FEWEST_ROUNDS = 6
 # A candidate that takes a whole machine down must not be handed to every other.
 _MOST_LOSSES = 3
@@ -42,9 +43,7 @@ class _Load:
 class Feed:
     def __init__(self, lanes: Lanes, proposals: Proposals, most_trials: float, max_trials: int | None) -> None:
         self._lanes, self._proposals, self._left = lanes, proposals, most_trials
-        fewest, most = _PENDING
-        self._most_pending = min(max(max_trials // _FEWEST_ROUNDS, fewest), most) if max_trials else most
-        self._per_lane = 1 if max_trials else 2
+        self._round = max_trials // _FEWEST_ROUNDS if max_trials else math.inf
         self._loads: defaultdict[Lane, _Load] = defaultdict(_Load)
         self._returned: deque[Candidate] = deque()
         self._losses: Counter[str] = Counter()
@@ -125,7 +124,7 @@ class Feed:
         able = [lane for lane in lanes.present if lane.is_ready or lanes.is_solo]
         if lanes.lacks_reference:
             able = [lane for lane in able if loads[lane]] or able[:1]
-        most = max(self._most_pending, self._per_lane * len(able))
+        most = min(max(self._round, _FEWEST_PENDING), max(_MOST_PENDING, 2 * len(able)))
         if not lanes.is_solo and sum(map(len, loads.values())) >= most:
             able = [lane for lane in able if not loads[lane]]
         with_room = [

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from spoc.device import Device
-from spoc.tuning.exclusive import IN_WORKER
+from spoc.tuning.exclusive import IN_WORKER, POOLED
 from spoc.tuning.records import TrialStatus
 from spoc.tuning.runner import Failure
 
@@ -35,7 +35,7 @@ class Killed(Failure):
 
 
 class Worker:
-    def __init__(self, device: Device, cache_dir: Path) -> None:
+    def __init__(self, device: Device, cache_dir: Path, is_pooled: bool = False) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         paths = json.dumps([os.path.abspath(path) for path in sys.path if isinstance(path, str)])
         self._process = subprocess.Popen(
@@ -43,7 +43,9 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | _ONE_THREAD | {"SPOC_CACHE_DIR": str(cache_dir), "SPOC_DEVICE": device.id, IN_WORKER: "1"},
+            env=os.environ
+            | _ONE_THREAD
+            | {"SPOC_CACHE_DIR": str(cache_dir), "SPOC_DEVICE": device.id, IN_WORKER: POOLED if is_pooled else "1"},
             start_new_session=True,  # Ctrl-C is the parent's to handle
         )
         self._answers: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()

@@ -21,7 +21,16 @@ from spoc.protocol import DeviceKind
 from spoc.tuning.checking import find_difference
 from spoc.tuning.checksum import checksum
 from spoc.tuning.records import TrialStatus
-from spoc.tuning.subjects import CallableSubject, Compiled, KernelSubject, Outputs, Results, Runnable, to_host
+from spoc.tuning.subjects import (
+    CallableSubject,
+    Compiled,
+    KernelSubject,
+    Misplaced,
+    Outputs,
+    Results,
+    Runnable,
+    to_host,
+)
 from spoc.tuning.workload import Expected, KernelWorkload, Workload
 
 # A candidate is dropped once its best sample is this many times the leader's, by its count of samples.
@@ -249,6 +258,8 @@ class Runner:
         return info.kind is DeviceKind.CPU and _HOPELESS[2] < ratio < 1.5 * info.compute_units
 
     def _failure_for(self, error: Exception) -> Failure:
+        if isinstance(error, Misplaced):
+            raise error
         if isinstance(error, Failure):
             return error
         is_lost = isinstance(error, DeviceError) and not isinstance(error, OutOfMemoryError)

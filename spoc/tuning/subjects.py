@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from spoc.compiler.kernel import Kernel
 from spoc.compiler.plan import LoadedPlan, Plan, Slot
 from spoc.device import Device
+from spoc.errors import TuningError
 from spoc.memory import Buffer, from_dlpack
 from spoc.memory.borrowing import device_of
 from spoc.memory.dtypes import device_dtype
@@ -22,6 +23,10 @@ from spoc.tuning.workload import CallableWorkload, KernelWorkload, Output
 Outputs = dict[int, NDArray[Any]]
 Results = dict[int, Buffer | NDArray[Any]]
 """Outputs, still wherever the candidate left them."""
+
+
+class Misplaced(TuningError):
+    """Work on another device would seem to take no time. That is no candidate's fault."""
 
 
 class Compiled(NamedTuple):
@@ -115,9 +120,17 @@ class CallableSubject:
                 _poison(stale)
             result = fn()
             self._device.synchronize()
-            return {position: _in_place(value) for position, value in _results(result).items()}
+            return {position: self._on_our_device(_in_place(value)) for position, value in _results(result).items()}
 
         return Runnable(fn, None, run_afresh, lambda: False)
+
+    def _on_our_device(self, values: Buffer | NDArray[Any]) -> Buffer | NDArray[Any]:
+        if isinstance(values, Buffer) and values.device.info.hardware_id != self._device.info.hardware_id:
+            raise Misplaced(
+                f"The function ran on {values.device.id}, and {self._device.id} is the device that is timed. "
+                "Create its tensors inside build, on the device that spoc.get_device() gives there."
+            )
+        return values
 
     def overrun(self) -> None:
         """The buffers are the function's own, so they have no guards."""

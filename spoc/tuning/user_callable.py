@@ -3,6 +3,7 @@
 import functools
 import importlib
 import io
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ import numpy as np
 
 from spoc import checks
 from spoc.device import Device
+from spoc.discovery import get_device
 from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.memory import Buffer, to_device
 from spoc.tuning.checking import Tolerance
+from spoc.tuning.exclusive import IN_WORKER, POOLED
 from spoc.tuning.records import Params
 from spoc.tuning.subjects import outputs_of
 from spoc.tuning.user_kernel import key_text
@@ -61,6 +64,11 @@ def _jit_again(function: Any) -> Any:
     return importlib.import_module("triton").jit(function)
 
 
+def _device_here(device_id: str) -> Device:
+    """Among many devices, each worker puts the buffers on its own."""
+    return get_device(None if os.environ.get(IN_WORKER) == POOLED else device_id)
+
+
 def _pickle(build: Any) -> bytes:
     import cloudpickle
 
@@ -69,6 +77,8 @@ def _pickle(build: Any) -> bytes:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, Device):
+                return _device_here, (value.id,)
             if isinstance(value, Buffer):
                 lease = value._lease
                 if lease is None or value._stop > lease.block.num_bytes or wholes.get(lease) is value:

@@ -1,0 +1,1 @@
+"""Tuning on many devices: several of this machine's, or those of a Dask cluster's workers."""

@@ -1,0 +1,70 @@
+"""One problem on a whole fleet."""
+
+import contextlib
+import functools
+import threading
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from spoc.device import Device
+from spoc.errors import SpocError
+from spoc.tuning.engine import Engine, Report
+from spoc.tuning.fleet.dispatch import Dispatcher
+from spoc.tuning.fleet.members import Fleet
+from spoc.tuning.fleet.team import Team
+from spoc.tuning.keys import device_key
+from spoc.tuning.problem import Problem
+from spoc.tuning.records import Progress
+from spoc.tuning.result import TuningResult
+
+_reporting = threading.RLock()
+
+
+def tune_on_team(engine: Engine, problem: Problem, team: Team, report: Report | None, **options: Any) -> TuningResult:
+    workers: Counter[str] = Counter()
+
+    def tell(progress: Progress) -> None:
+        if progress.latest:
+            workers[progress.worker] += 1
+        if report:
+            with _reporting:  # teams run side by side, and the user's function need not expect that
+                report(attrs.evolve(progress, device=team.label))
+
+    result = engine._tune(problem, report=tell, recheck=True, venue=team, **options)
+    return attrs.evolve(result, workers=dict(workers))
+
+
+def tune_on_fleet(
+    engine: Engine,
+    fleet: Fleet,
+    problem: Problem | Callable[[Device], Problem],
+    preferred: Device | None,
+    report: Report | None,
+    **options: Any,
+) -> tuple[Device, TuningResult]:
+    """The result for devices like `preferred`, else for the first kind; it holds every kind's."""
+    if isinstance(problem, Problem):
+        # Once for all kinds, and on the caller's thread, whose stream wrote the buffers.
+        options["workload"] = functools.cache(problem._target.workload)
+        options["workload"]()
+
+    def tune(_: None, team: Team) -> TuningResult:
+        described = problem if isinstance(problem, Problem) else problem(team.device)
+        return tune_on_team(engine, described, team, report, **options)
+
+    dispatcher = Dispatcher(fleet, engine.config, [None], tune)
+    with contextlib.closing(dispatcher.outcomes()) as ending:
+        outcomes = sorted(ending, key=lambda outcome: outcome.label)
+    own_kind = preferred and device_key(preferred)
+    outcomes.sort(key=lambda outcome: (device_key(outcome.device) != own_kind, outcome.device.info.kind == "cpu"))
+    results = {outcome.label: outcome.result for outcome in outcomes if isinstance(outcome.result, TuningResult)}
+    errors = {outcome.label: outcome.result for outcome in outcomes if isinstance(outcome.result, SpocError)}
+    if not results:
+        raise next(iter(errors.values()))
+    for label, error in errors.items():
+        dispatcher.leave_out(label, str(error))
+    first = next(outcome for outcome in outcomes if outcome.label in results)
+    return first.device, attrs.evolve(results[first.label], by_device=results, left_out=dispatcher.left_out)
