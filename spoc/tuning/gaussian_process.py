@@ -33,6 +33,13 @@ def expected_improvement(posterior: Posterior, best: float) -> Matrix:
     return np.asarray(posterior.spread * (z * below + density))
 
 
+def _matern(distances: Matrix) -> Matrix:
+    similarity = np.negative(distances)
+    np.exp(similarity, out=similarity)
+    similarity *= 1 + distances
+    return similarity
+
+
 class GaussianProcess:
     """Several columns of features can share one weight: `groups` gives each column's."""
 
@@ -45,12 +52,14 @@ class GaussianProcess:
     def _distances(self, left: Matrix, right: Matrix) -> Matrix:
         scale = np.exp(self._logs[self._groups] / 2)
         left, right = left * scale, right * scale
-        squared = (left * left).sum(1)[:, None] + (right * right).sum(1) - 2 * left @ right.T
-        return np.asarray(np.sqrt(3 * np.maximum(squared, 0)))
+        squared = left @ (-6 * right.T)  # in place from here: allocating takes longer than the arithmetic
+        squared += 3 * (left * left).sum(1)[:, None]
+        squared += 3 * (right * right).sum(1)
+        return np.asarray(np.sqrt(np.maximum(squared, 0, out=squared), out=squared))
 
     def _inverse(self, distances: Matrix) -> Matrix:
         noise = math.exp(self._logs[-1]) + _LEAST_NOISE
-        covariance = (1 + distances) * np.exp(-distances) + noise * np.eye(len(distances))
+        covariance = _matern(distances) + noise * np.eye(len(distances))
         return np.asarray(np.linalg.inv(covariance), np.float64)
 
     def learn(self, features: Matrix, targets: Matrix, steps: int) -> None:
@@ -77,8 +86,7 @@ class GaussianProcess:
         if pending is not None and len(pending):
             features = np.vstack([features, pending])
             inverse = self._inverse(self._distances(features, features))
-        distances = self._distances(queries, features)
-        similarity = (1 + distances) * np.exp(-distances)
-        unexplained = np.maximum(1 - ((similarity @ inverse) * similarity).sum(1), 1e-9)
+        similarity = _matern(self._distances(queries, features))
+        unexplained = np.maximum(1 - np.einsum("ij,ij->i", similarity @ inverse, similarity), 1e-9)
         signal = max(float(targets @ alpha) / count, 1e-6)
         return Posterior(similarity[:, :count] @ alpha, np.sqrt(signal * unexplained))

@@ -18,6 +18,7 @@ _POOL = 1000
 _FRESH_SAMPLES = 24
 _LEADERS = 5
 _MOST_ONE_HOT = 40
+_PENDING_PER_QUICK_PICK = 6
 
 
 def _encode(values: Sequence[Any]) -> list[tuple[Matrix, float]]:
@@ -42,6 +43,7 @@ class ModelSearch:
         self._pending: dict[Point, None] = {}
         self._neighbours: dict[Point, list[Point]] = {}
         self._promising: list[Point] = []
+        self._quick_picks = 0
         encodings = [(axis, *part) for axis, values in enumerate(space.params.values()) for part in _encode(values)]
         self._tables = [(axis, table) for axis, table, _ in encodings]
         groups = np.array([group for group, (_, table) in enumerate(self._tables) for _ in table.T], np.intp)
@@ -82,14 +84,20 @@ class ModelSearch:
 
         ranked = sorted(self._scores, key=self._scores.__getitem__)
         near = [point for leader in ranked[:_LEADERS] for point in self._neighbours_of(leader)]
-        far = self._random_points(_POOL if self._space._listed is not None else _FRESH_SAMPLES)
-        pool = list(filter(self._is_new, dict.fromkeys([*near, *self._promising, *self._starts[:200], *far])))
+        # Many devices ask for picks quickly. Most then rank only the last one's best, though by the latest scores.
+        is_quick = self._quick_picks < len(self._pending) // _PENDING_PER_QUICK_PICK and len(self._promising) > 1
+        self._quick_picks = self._quick_picks + 1 if is_quick else 0
+        pool = list(filter(self._is_new, dict.fromkeys([*near, *self._promising])))
+        if not (is_quick and pool):
+            far = self._random_points(_POOL if self._space._listed is not None else _FRESH_SAMPLES)
+            pool = list(filter(self._is_new, dict.fromkeys([*pool, *self._starts[:200], *far])))
         if not pool:
             return None
         modelled = self._thin(ranked)
         features = self._features(modelled)
         targets = normal_scores(np.array([self._scores[point] for point in modelled]))
-        self._model.learn(features, targets, steps=4 if len(modelled) < 60 else 1)
+        if not is_quick or len(modelled) < _MOST_MODELLED:
+            self._model.learn(features, targets, steps=4 if len(modelled) < 60 else 1)
         pending = self._features(list(self._pending)) if self._pending else None
 
         def rank(points: list[Point]) -> list[Point]:
@@ -100,9 +108,11 @@ class ModelSearch:
 
         # One step uphill from the pool's best, and its best are kept: a sample alone would miss the peak.
         best = rank(pool)[:100]
-        uphill = (point for leader in best[:2] for point in self._neighbours_of(leader))
-        self._promising = rank(list(filter(self._is_new, dict.fromkeys([*best, *uphill]))))[:100]
-        return self._promising[0]
+        if not is_quick:
+            uphill = (point for leader in best[:2] for point in self._neighbours_of(leader))
+            best = rank(list(filter(self._is_new, dict.fromkeys([*best, *uphill]))))[:100]
+        self._promising = best
+        return best[0]
 
     def _thin(self, ranked: list[Point]) -> list[Point]:
         """The best, and an even spread of the rest: the model's cost grows with the cube of its size."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from spoc.device import Device
 from spoc.discovery import candidates_for
-from spoc.errors import UnavailableError
+from spoc.errors import SpocError, UnavailableError
 from spoc.tuning.background import in_background
 from spoc.tuning.crews import Lost
 from spoc.tuning.fleet import members
@@ -35,12 +35,12 @@ class _Worker(NamedTuple):
 
 
 class ClusterFleet:
-    """`own` is the caller's device. With `insist`, workers offer one like it, or at least one of its backend."""
+    """`own` is the caller's device, if it has one."""
 
-    def __init__(self, cluster: Any, own: Device | None = None, insist: bool = False) -> None:
+    def __init__(self, cluster: Any, wish: Wish, own: Device | None) -> None:
         self._client, self._owns_client = connect(cluster)
         self._address = self._client.scheduler.address
-        self._own, self._wish = own, Wish(own.backend, device_key(own)) if own and insist else Wish()
+        self._own, self._wish = own, wish
         self._workers: dict[str, _Worker] = {}
         self._last_heard, self._is_closed = time.monotonic(), threading.Event()
         self._watching = in_background(self._watch)
@@ -88,8 +88,11 @@ class ClusterFleet:
 
     def _twin_of(self, offer: Offer) -> Device | None:
         """An identical device here, on which the winner can be loaded."""
-        near = [self._own, *candidates_for(self._own.backend)] if self._own else []
-        return next((one for one in near if one.name == offer.info.name and device_key(one) == offer.kind), None)
+        try:
+            near = [*filter(None, [self._own]), *candidates_for(offer.backend)]
+            return next((one for one in near if one.name == offer.info.name and device_key(one) == offer.kind), None)
+        except SpocError:
+            return None
 
     def _call_the_roll(self) -> None:
         deadline = time.monotonic() + members.PATIENCE_SECS

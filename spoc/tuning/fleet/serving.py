@@ -44,10 +44,10 @@ def serve(request: bytes, *data: bytes) -> bytes:
 
 
 def _device_for(wish: Wish) -> Device:
-    if options.requested_device() or wish.backend is None:
+    if options.requested_device() or wish.name is None:
         return get_device()
-    best = get_device(wish.backend)
-    working = (device for device in [best, *candidates_for(wish.backend)] if device._fault is None)
+    best = get_device(wish.name)
+    working = (device for device in [best, *candidates_for(wish.name)] if device._fault is None)
     return next((device for device in working if device_key(device) == wish.kind), best)
 
 

@@ -12,8 +12,10 @@ from spoc.protocol import DeviceInfo
 class Wish(NamedTuple):
     """Which device a worker should offer, unless its own `$SPOC_DEVICE` says."""
 
-    backend: str | None = None
+    name: str | None = None
+    """As for `get_device`."""
     kind: str | None = None
+    """Preferred among the devices that the name can mean."""
 
 
 class Offer(NamedTuple):
