@@ -12,6 +12,7 @@ import attrs
 from spoc.device import Device
 from spoc.discovery import get_device
 from spoc.errors import ArgumentTypeError, UnsupportedError
+from spoc.profiling.device_record import record_of
 from spoc.tuning.config import TuningConfig
 from spoc.tuning.contest import Contest
 from spoc.tuning.keys import describe_run, launch_digest, reference_digest
@@ -240,4 +241,6 @@ class Engine:
             from_cache=from_cache,
             verified=run.verified,
             load=problem._target.loader(device, best.params, self.config.cache_dir),
+            name=problem._target.name,
+            device=record_of(device.info),
         )
