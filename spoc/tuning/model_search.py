@@ -18,7 +18,7 @@ _POOL = 1000
 _FRESH_SAMPLES = 24
 _LEADERS = 5
 _MOST_ONE_HOT = 40
-_PENDING_PER_QUICK_PICK = 6
+_PENDING_PER_QUICK_PICK = 4
 
 
 def _encode(values: Sequence[Any]) -> list[tuple[Matrix, float]]:
@@ -84,8 +84,9 @@ class ModelSearch:
 
         ranked = sorted(self._scores, key=self._scores.__getitem__)
         near = [point for leader in ranked[:_LEADERS] for point in self._neighbours_of(leader)]
-        # Many devices ask for picks quickly. Most then rank only the last one's best, though by the latest scores.
-        is_quick = self._quick_picks < len(self._pending) // _PENDING_PER_QUICK_PICK and len(self._promising) > 1
+        # Many devices ask for picks quickly. Late in a search, most then rank only the last one's best again.
+        is_late = len(ranked) > _MOST_MODELLED and len(self._promising) > 1
+        is_quick = is_late and self._quick_picks < len(self._pending) // _PENDING_PER_QUICK_PICK
         self._quick_picks = self._quick_picks + 1 if is_quick else 0
         pool = list(filter(self._is_new, dict.fromkeys([*near, *self._promising])))
         if not (is_quick and pool):
@@ -96,7 +97,7 @@ class ModelSearch:
         modelled = self._thin(ranked)
         features = self._features(modelled)
         targets = normal_scores(np.array([self._scores[point] for point in modelled]))
-        if not is_quick or len(modelled) < _MOST_MODELLED:
+        if not is_quick:
             self._model.learn(features, targets, steps=4 if len(modelled) < 60 else 1)
         pending = self._features(list(self._pending)) if self._pending else None
 
