@@ -14,16 +14,26 @@ from spoc.bench.flush import cache_sizes
 from spoc.bench.peaks import peak_bytes_per_second, peak_flops_per_second
 from spoc.device import Device
 from spoc.discovery import get_device
-from spoc.errors import ArgumentTypeError, SpocError
+from spoc.errors import ArgumentError, ArgumentTypeError, SpocError
 from spoc.ops import KernelParams, Operation
-from spoc.ops.catalogue import problem_for
+from spoc.ops.catalogue import definitions, problem_for
 from spoc.ops.problem import OperationTarget
 from spoc.protocol import Backend
-from spoc.report.progress import show_progress
-from spoc.tuning import Problem, Progress, TuningConfig, TuningResult, exports
+from spoc.report.progress import show_progress, show_suite_progress
+from spoc.tuning import Problem, Progress, SuiteResult, TuningConfig, TuningResult, exports
 from spoc.tuning.engine import Engine, runs_of
+from spoc.tuning.exclusive import refuse_in_a_worker
+from spoc.tuning.fleet.cluster import ClusterFleet
+from spoc.tuning.fleet.local import Devices, LocalFleet
+from spoc.tuning.fleet.members import Fleet
+from spoc.tuning.fleet.pooling import Tuned, tune_on_fleet
+from spoc.tuning.fleet.suite import check_export, check_rows, tune_rows
+from spoc.tuning.fleet.wire import Wish
+from spoc.tuning.formats.suite_file import read_suite
+from spoc.tuning.formats.table import as_path
+from spoc.tuning.keys import device_key
 from spoc.tuning.records import Params
-from spoc.tuning.searching import StrategyFactory
+from spoc.tuning.searching import Prior, StrategyFactory, strategy_factory
 
 ProgressOption = bool | Callable[[Progress], None]
 
@@ -71,10 +81,14 @@ def _reporter(progress: ProgressOption, title: str) -> Iterator[Callable[[Progre
 
 
 class KernelTuner(Engine):
-    """Tunes kernels on one device. Threads can share it, and processes can share its store."""
+    """Tunes kernels on its device, or with `devices=` or `cluster=` on many.
+
+    Threads can share it, and processes can share its store.
+    """
 
     def __init__(self, config: TuningConfig | None = None, *, device: Device | str | None = None) -> None:
         super().__init__(get_device(device), TuningConfig() if config is None else config)
+        self._was_named, self._cluster, self._wish = device is not None, None, Wish()
 
     @classmethod
     def for_backend(cls, backend: Backend | str | Device, config: TuningConfig | None = None) -> Self:
@@ -82,6 +96,18 @@ class KernelTuner(Engine):
         if backend is None:
             raise ArgumentTypeError("for_backend needs a backend. For the default device, use KernelTuner(config).")
         return cls(config, device=backend)
+
+    @classmethod
+    def for_cluster(cls, cluster: Any, config: TuningConfig | None = None, *, device: str | None = None) -> Self:
+        """Tunes on a Dask cluster, and needs no device here. `device` is a backend or an id on the workers."""
+        if cluster is None:
+            raise ArgumentTypeError("for_cluster needs a Dask client or a scheduler's address.")
+        if not isinstance(device, str | None):
+            raise ArgumentTypeError(f'device must be text such as "cuda", not {device!r}.')
+        tuner = cls.__new__(cls)
+        Engine.__init__(tuner, None, TuningConfig() if config is None else config)
+        tuner._was_named, tuner._cluster, tuner._wish = False, cluster, Wish(device)
+        return tuner
 
     def tune(
         self,
@@ -91,14 +117,21 @@ class KernelTuner(Engine):
         strategy: str | StrategyFactory = "model",
         prior: Iterable[tuple[Params, float | None]] = (),
         progress: ProgressOption = False,
+        devices: Devices | None = None,
+        cluster: Any = None,
     ) -> TuningResult:
         """The stored answer if there is one; otherwise it searches, or resumes a search.
 
         `retune=True` searches further. `strategy` is "model", "random", "exhaustive" or a `Strategy`'s
         class. `prior` holds (params, ms) from elsewhere, as a warm start. `progress=True` draws a bar.
+        `devices` are several of this machine's, or "all"; `cluster` is a Dask client or a scheduler's address.
         """
-        with _reporter(progress, problem._target.name if isinstance(problem, Problem) else "") as report:
-            return self._tune(problem, retune, strategy, report, list(prior or ()), recheck=True)
+        if not isinstance(problem, Problem):
+            raise ArgumentTypeError(f"Expected a spoc.Problem, not {type(problem).__name__}.")
+        known = list(prior or ())
+        return self._tune_each_kind(
+            problem, problem._target.name, progress, devices, cluster, lambda _: known, retune=retune, strategy=strategy
+        )[0].result
 
     def tune_matmul(
         self,
@@ -109,9 +142,13 @@ class KernelTuner(Engine):
         *,
         retune: bool = False,
         progress: ProgressOption = False,
+        devices: Devices | None = None,
+        cluster: Any = None,
     ) -> KernelParams:
         """Tunes `spoc.ops.matmul` for an (m, k) by (k, n) product."""
-        return self.tune_operation(Operation.MATMUL, (m, n, k), dtype, retune=retune, progress=progress)
+        return self.tune_operation(
+            Operation.MATMUL, (m, n, k), dtype, retune=retune, progress=progress, devices=devices, cluster=cluster
+        )
 
     def tune_operation(
         self,
@@ -121,11 +158,82 @@ class KernelTuner(Engine):
         *,
         retune: bool = False,
         progress: ProgressOption = False,
+        devices: Devices | None = None,
+        cluster: Any = None,
     ) -> KernelParams:
         """Tunes one of `spoc.ops`. docs/operations.md gives each operation's `input_shape`."""
-        problem = problem_for(self.device, operation, input_shape, dtype)
-        result = self.tune(problem, retune=retune, progress=progress)
-        return cast(OperationTarget, problem._target).kernel_params(result.best)
+
+        def describe(device: Device) -> Problem:
+            return problem_for(device, operation, input_shape, dtype)
+
+        tuned = self._tune_each_kind(describe, str(operation), progress, devices, cluster, retune=retune)[0]
+        return cast(OperationTarget, tuned.problem._target).kernel_params(tuned.result.best)
+
+    def tune_suite(
+        self,
+        path: str | os.PathLike[str],
+        export: str | os.PathLike[str] | None = None,
+        *,
+        dtype: str = "float32",
+        retune: bool = False,
+        strategy: str | StrategyFactory = "model",
+        progress: ProgressOption = False,
+        devices: Devices | None = None,
+        cluster: Any = None,
+    ) -> SuiteResult:
+        """Tunes each row of a CSV file, and exports the results, by default to `<name>.tuned.json` beside it.
+
+        `dtype` is for rows that give none. A row that fails does not stop the others: see each entry's `error`.
+        """
+        path = as_path(path)
+        spellings = {spelling: name for name, d in definitions().items() for spelling in (name, d.function.__name__)}
+        rows = read_suite(path, spellings, str(dtype))
+        target = path.with_suffix(".tuned.json") if export is None else as_path(export)
+        check_export(target)
+        strategy_factory(strategy)
+        with contextlib.ExitStack() as stack:
+            report, announce = (
+                stack.enter_context(show_suite_progress(path.name, len(rows)))
+                if progress is True
+                else (stack.enter_context(_reporter(progress, "")), lambda *_: None)
+            )
+            fleet = self._open_fleet(devices, cluster) or LocalFleet(self.device, self.config.cache_dir)
+            stack.callback(fleet.close)
+            check_rows(path, rows, fleet, problem_for)
+            return tune_rows(self, fleet, rows, problem_for, target, report, announce, retune=retune, strategy=strategy)
+
+    def _tune_each_kind(
+        self,
+        problem: Problem | Callable[[Device], Problem],
+        title: str,
+        progress: ProgressOption,
+        devices: Devices | None,
+        cluster: Any,
+        prior_for: Callable[[Problem], Prior] = lambda _: (),
+        **options: Any,
+    ) -> list[Tuned]:
+        with _reporter(progress, title) as report:
+            if fleet := self._open_fleet(devices, cluster):
+                with contextlib.closing(fleet):
+                    return tune_on_fleet(self, fleet, problem, self._device_if_any, report, prior_for, **options)
+            problem = problem if isinstance(problem, Problem) else problem(self.device)
+            result = self._tune(problem, report=report, prior=prior_for(problem), recheck=True, **options)
+            return [Tuned(self.device, problem, result)]
+
+    @property
+    def _device_if_any(self) -> Device | None:
+        return self.device if self._cluster is None else None
+
+    def _open_fleet(self, devices: Devices | None, cluster: Any) -> Fleet | None:
+        if devices is None and cluster is None and (cluster := self._cluster) is None:
+            return None
+        refuse_in_a_worker()
+        if devices is not None and cluster is not None:
+            raise ArgumentError("Pass devices= or cluster=, not both. On a cluster, start a worker for each device.")
+        if devices is not None:
+            return LocalFleet(devices, self.config.cache_dir)
+        wish = Wish(self.device.backend, device_key(self.device)) if self._was_named else self._wish
+        return ClusterFleet(cluster, wish, self._device_if_any)
 
     def save_cache(self) -> Path:
         """Makes sure that every result is on disk, and returns the store's path.

@@ -64,6 +64,8 @@ def test_cache_import_list_export_and_clear(command, tmp_path):
         ("tune matmul 900000 900000 900000", "does not fit"),
         ("tune matmul 8 8 8 --dtype half-float", "not a dtype"),
         ("tune matmul 8 8 8 --colour", "no option --colour"),
+        ("tune matmul 8 8 8 --device opencl:0,opencl:99", "no device 'opencl:99'"),
+        ("tune matmul --suite shapes.csv", "Drop matmul"),
         ("devices --device metal", "no backend called 'metal'"),
         ("cache import absent.json", "Cannot read"),
         ("cache export no/such/folder.json", "Cannot write"),

@@ -86,7 +86,8 @@ class Fleet:
 
     def tune(self, count, expected=(), **config):
         self.tuner.config = attrs.evolve(self.tuner.config, **config)
-        return tune_on_fleet(self.tuner, self, counting(count, expected=expected), None, None, strategy="exhaustive")[1]
+        problem = counting(count, expected=expected)
+        return tune_on_fleet(self.tuner, self, problem, None, None, strategy="exhaustive")[0].result
 
 
 def counting(count, key=0, expected=()):

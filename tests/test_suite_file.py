@@ -68,7 +68,7 @@ def test_any_spelling(read, text):
         ("matmal,8x8x8,", "no operation 'matmal'. Did you mean 'matmul'"),
         (",8x8x8,", "operation is missing"),
         ("matmul,,float32", "shape is missing"),
-        ("matmul,8x0x8,", "'0' is not a size"),
+        ("matmul,8 1 024 8,", "'024' is not a size"),
         ("matmul,8x-8x8,", "'-8' is not a size"),
         ("matmul,8x8.5x8,", "'8.5' is not a size"),
         ("layer_norm,1.05E+06,", "not a size"),

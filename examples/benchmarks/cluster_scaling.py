@@ -1,6 +1,6 @@
 """How tuning scales on a Dask cluster, by replay. No kernel runs: a wait stands in for each trial.
 
-python examples/benchmarks/cluster_scaling.py FOLDER [--wait SECONDS] [--seeds 10]
+python examples/benchmarks/cluster_scaling.py FOLDER [--wait SECONDS] [--seeds 10] [--workers 1 4 16]
 
 The scheduler, the worker processes, the search and the store are real, and `tuner.tune` is timed whole. Only the
 crew at each worker's device is replaced: it waits 0.5 to 1.5 times `--wait`, and answers with the recorded time.
@@ -85,6 +85,7 @@ def main():
     parser.add_argument("folder")
     parser.add_argument("--wait", type=float, default=0.5)
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--workers", type=int, nargs="+", default=[1, 4, WORKERS], help="Scores are for the last.")
     options = parser.parse_args()
     spaces = list(recorded_spaces(options.folder))
     print(f"A replay: waits of {options.wait} s on average stand in for trials, and no kernel runs.")
@@ -94,7 +95,7 @@ def main():
         LocalCluster(n_workers=0, threads_per_worker=1, memory_limit=0, silence_logs=logging.ERROR, **loopback) as pool,
         Client(pool) as client,
     ):
-        for workers in (1, 4, WORKERS):
+        for workers in options.workers:
             pool.scale(workers)
             client.wait_for_workers(workers)
             client.run(replace_crews)
@@ -113,8 +114,8 @@ def main():
         for space, times, seed in cases
     )
     score, _, busy = map(statistics.mean, zip(*runs, strict=True))
-    report(f"share of linear throughput, {WORKERS} workers, {BUDGET} trials", busy)
-    detail = f"serial {serial:.3f}, {WORKERS} workers {score:.3f}; {len(runs)} runs each"
+    report(f"share of linear throughput, {workers} workers, {BUDGET} trials", busy)
+    detail = f"serial {serial:.3f}, {workers} workers {score:.3f}; {len(runs)} runs each"
     report(f"score lost at {BUDGET} trials", serial - score, at_most=0.02, detail=detail)
 
 

@@ -1,31 +1,29 @@
 """`spoc tune`."""
 
-import math
+import logging
 import os
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import attrs
-import numpy as np
 import typer
 
 from spoc.bench.measurement import format_ms
 from spoc.checks import format_table, printable
-from spoc.cli.common import CacheOption, DeviceOption, JsonOption, print_json
+from spoc.cli.common import CacheOption, JsonOption, print_json
 from spoc.cli.outputs import HtmlOption, Outputs, SaveOption, tuning_results
+from spoc.cli.tune_output import print_suite, print_tuned
+from spoc.device import Device
 from spoc.errors import ArgumentError, TuningError
-from spoc.memory import empty, to_device
 from spoc.ops.case import Definition
 from spoc.ops.catalogue import definitions, find_definition, problem_for
-from spoc.ops.problem import OperationTarget
-from spoc.report.saving import as_json
 from spoc.tuner import KernelTuner
-from spoc.tuning import Problem, Space, Trial, TuningConfig, TuningResult, formats
+from spoc.tuning import Problem, Space, Trial, TuningConfig, formats
+from spoc.tuning.fleet.local import choose_devices
 from spoc.tuning.formats.reuse import within
 from spoc.tuning.records import Params, format_params
 
 _DEFAULTS = TuningConfig()
-_VALUES_CHECKED = 1 << 20
 _REPLAYED_TRIALS = 100
 
 
@@ -50,7 +48,17 @@ def tune(
     replay: Annotated[Path | None, typer.Option(help="Search the results in such a file, and use no device.")] = None,
     save: SaveOption = None,
     html: HtmlOption = None,
-    device: DeviceOption = None,
+    suite: Annotated[Path | None, typer.Option(help="Tune each operation and shape in this CSV file.")] = None,
+    export: Annotated[
+        Path | None, typer.Option(help="Where a suite's results go.  [default: its name, with .tuned.json]")
+    ] = None,
+    cluster: Annotated[
+        str | None, typer.Option(help="Tune on a Dask cluster: its scheduler's address, or its scheduler file.")
+    ] = None,
+    device: Annotated[
+        str | None,
+        typer.Option("--device", "-d", help="A device's id, a backend, or several: cuda:0,cuda:1 or cuda:all or all."),
+    ] = None,
     cache_dir: CacheOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -58,12 +66,16 @@ def tune(
     if unknown := [word for word in (what or "", *(sizes or ())) if word.startswith("--")]:
         raise ArgumentError(f"There is no option {unknown[0]}. See `spoc tune --help`.")
     _check_output(t4, [what, warm_start, replay])
-    (outputs := Outputs(save=save, html=html)).check([what, warm_start, replay, t4])
+    if suite is None and what and what.lower().endswith((".csv", ".tsv")) and not sizes:
+        suite, what = Path(what), None
+    files = {"--t4": t4, "--warm-start": warm_start, "--replay": replay, "--save": save, "--html": html}
+    _check_suite_options(suite, export, {what or "": what, **files})
+    (outputs := Outputs(save=save, html=html)).check([what, warm_start, replay, t4, cluster])
     operation = find_definition(what)
-    if operation is None and (sizes or dtype):
+    if operation is None and suite is None and (sizes or dtype):
         _check_is_file(what)
         raise ArgumentError("Sizes and --dtype are for operations. A file describes its own arguments.")
-    file = None if operation or (what is None and replay) else formats.load_problem(_check_is_file(what))
+    file = None if operation or (what is None and (replay or suite)) else formats.load_problem(_check_is_file(what))
     if file is not None:
         seconds = file.max_tuning_time_secs if seconds is None else seconds
         max_trials = file.max_trials if max_trials is None else max_trials
@@ -81,24 +93,58 @@ def tune(
             raise ArgumentError(f"A replay needs no operation. Run: spoc tune --replay {replay}")
         if save or html:
             raise ArgumentError("A replay makes no report. Leave out --save and --html; --t4 writes its trials.")
+        if cluster is not None:
+            raise ArgumentError("A replay uses no device. Drop --cluster.")
         _replay(replay, file.problem.space if file else None, config, strategy, warm_start, t4, json)
         return
 
     shape = _sizes(operation, sizes) if operation else []
-    tuner = KernelTuner(config, device=device)
-    problem = file.problem if file else problem_for(tuner.device, what, shape, dtype or "float32")
-    prior = _prior(warm_start, problem.space)
-    result = tuner.tune(problem, retune=retune, strategy=strategy, prior=prior, progress=not json)
+    tuner, devices = _tuner_and_devices(config, device, cluster)
+    options: dict[str, Any] = {"retune": retune, "strategy": strategy}
+    if suite is not None:
+        ended = tuner.tune_suite(suite, export, dtype=dtype or "float32", progress=not json, devices=devices, **options)
+        print_suite(ended, json)
+        raise typer.Exit(int(any(entry.result is None for entry in ended.entries)))
+
+    def describe(device: Device) -> Problem:
+        return problem_for(device, what, shape, dtype or "float32")
+
+    kinds = tuner._tune_each_kind(
+        file.problem if file else describe,
+        file.problem._target.name if file else operation.name if operation else "",
+        not json,
+        devices,
+        None,
+        lambda problem: _prior(warm_start, problem.space),
+        **options,
+    )
     if t4 is not None:
-        formats.write_t4(t4, result)
-    name = problem._target.name
-    summary, figures = ({"kernel": name}, []) if file else _operation_figures(tuner, problem, shape, result)
-    results = tuning_results(problem, result)
-    if json:
-        print_json(summary | _as_json(tuner, result) | as_json(results))
-    else:
-        _print_result(f"{name} {problem._target.arguments}", tuner, result, figures)
+        formats.write_t4(t4, kinds[0].result)
+    results = tuning_results(kinds[0].problem, kinds[0].result)
+    print_tuned(kinds, results, shape, threshold, json)
     raise typer.Exit(int(not outputs.write(results)))
+
+
+def _tuner_and_devices(
+    config: TuningConfig, device: str | None, cluster: str | None
+) -> tuple[KernelTuner, list[Device] | None]:
+    backend, _, index = (part.strip() for part in (device or "").lower().rpartition(":"))
+    if cluster is not None:
+        if "," in (device or ""):
+            raise ArgumentError("With --cluster, each worker offers one device. Give --device a backend, or drop it.")
+        logging.disable(logging.CRITICAL)  # Dask logs a traceback for each fault that spoc goes on to explain
+        return KernelTuner.for_cluster(cluster, config, device=(backend or None) if index == "all" else device), None
+    if device is None or (index != "all" and "," not in device):
+        return KernelTuner(config, device=device), None
+    devices = choose_devices(device)
+    return KernelTuner(config, device=devices[0]), devices
+
+
+def _check_suite_options(suite: Path | None, export: Path | None, others: dict[str, Any]) -> None:
+    if suite is None and export is not None:
+        raise ArgumentError("--export is for a --suite. For other results, run `spoc cache export` afterwards.")
+    if suite is not None and (given := [name for name, value in others.items() if value is not None]):
+        raise ArgumentError(f"A suite lists all that is tuned. Drop {given[0]}, or --suite.")
 
 
 def _check_is_file(what: str | None) -> str:
@@ -163,21 +209,6 @@ def _fastest(trials: list[Trial], which: str) -> Trial:
     return min(working, key=lambda trial: trial.time_ms or 0)
 
 
-def _operation_figures(
-    tuner: KernelTuner, problem: Problem, shape: list[int], result: TuningResult
-) -> tuple[dict[str, Any], list[tuple[str, str]]]:
-    """For JSON, and for people."""
-    target = cast(OperationTarget, problem._target)
-    case, error = target.case, _error_against_numpy(tuner, target, result)
-    gflops, gbytes = (count / (result.best.time_ms or math.nan) / 1e6 for count in (case.flops, case.bytes_moved))
-    summary = {"operation": target.operation, "shape": shape, "dtype": case.dtype, "gflops": gflops}
-    speeds = [(speed, unit) for speed, unit in ((gflops, "GFLOP/s"), (gbytes, "GB/s")) if speed]
-    return summary | {"gbytes_per_second": gbytes, "relative_error": error}, [
-        ("Speed", ", ".join(f"{speed:,.{1 if speed >= 10 else 3}f} {unit}" for speed, unit in speeds)),
-        ("Error", f"{error:.1e} relative, against NumPy in float64"),
-    ]
-
-
 def _sizes(operation: Definition, words: list[str] | None) -> list[int]:
     try:
         sizes = [int(word) for word in words] if words else list(operation.usual_shape)
@@ -188,49 +219,3 @@ def _sizes(operation: Definition, words: list[str] | None) -> list[int]:
             f"{operation.name} takes whole numbers, as {operation.input_shape}, and got: {' '.join(words or ())}"
         )
     return sizes
-
-
-def _error_against_numpy(tuner: KernelTuner, target: OperationTarget, result: TuningResult) -> float:
-    """Of the winner in this process, on other values than it was checked on."""
-    case, device = target.case, tuner.device
-    inputs, expected, _ = case.example(np.random.default_rng(1))
-    out = empty(device, case.shapes[0], case.dtype)
-    result.kernel([out, *(to_device(device, x) if isinstance(x, np.ndarray) else x for x in inputs)])
-    step = expected.size // _VALUES_CHECKED | 1
-    actual, exact = (values.reshape(-1)[::step].astype(np.float64) for values in (out.numpy(), expected))
-    return float(np.linalg.norm(actual - exact) / (np.linalg.norm(exact) or 1))
-
-
-def _gain(result: TuningResult) -> float | None:
-    return result.default.time_ms / result.best.time_ms if result.default.time_ms and result.best.time_ms else None
-
-
-def _as_json(tuner: KernelTuner, result: TuningResult) -> dict[str, Any]:
-    return {
-        "device": tuner.device.id,
-        "device_name": tuner.device.name,
-        "params": result.best.params,
-        "time_ms": result.best.time_ms,
-        "gain": _gain(result),
-        "ties": [trial.params for trial in result.ties],
-        "from_cache": result.from_cache,
-        "verified": result.verified,
-        "trials": [attrs.asdict(trial) for trial in result.trials],
-    }
-
-
-def _print_result(title: str, tuner: KernelTuner, result: TuningResult, figures: list[tuple[str, str]]) -> None:
-    source = " from the store (--retune searches further)" if result.from_cache else ""
-    print(printable(f"{title} on {tuner.device.id} ({tuner.device.name}): {len(result.trials)} trials{source}\n"))
-    print(result, end="\n\n")
-    if (gain := _gain(result)) is None:
-        verdict = f"the default ended in {result.default.status}"
-    elif result.best == result.default:
-        verdict = f"1.00× the default, which no candidate beat by {tuner.config.min_improvement_threshold:.0%}"
-    else:
-        verdict = f"{gain:.2f}× the default"
-    rows = [("Winner", format_params(result.best.params)), ("Time", format_ms(result.best.time_ms or 0))]
-    rows += [*figures[:1], ("Gain", verdict), *figures[1:]]
-    if not result.verified:
-        rows.append(("Unverified", "there was no reference, so candidates were only compared with each other"))
-    print(format_table(rows))

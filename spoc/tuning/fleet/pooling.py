@@ -5,7 +5,7 @@ import functools
 import threading
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -19,8 +19,15 @@ from spoc.tuning.keys import device_key
 from spoc.tuning.problem import Problem
 from spoc.tuning.records import Progress
 from spoc.tuning.result import TuningResult
+from spoc.tuning.searching import Prior
 
 _reporting = threading.RLock()
+
+
+class Tuned(NamedTuple):
+    device: Device
+    problem: Problem
+    result: TuningResult
 
 
 def tune_on_team(engine: Engine, problem: Problem, team: Team, report: Report | None, **options: Any) -> TuningResult:
@@ -43,17 +50,20 @@ def tune_on_fleet(
     problem: Problem | Callable[[Device], Problem],
     preferred: Device | None,
     report: Report | None,
+    prior_for: Callable[[Problem], Prior] = lambda _: (),
     **options: Any,
-) -> tuple[Device, TuningResult]:
-    """The result for devices like `preferred`, else for the first kind; it holds every kind's."""
+) -> list[Tuned]:
+    """One for each kind of device, those like `preferred` first. The first result also holds the others."""
     if isinstance(problem, Problem):
         # Once for all kinds, and on the caller's thread, whose stream wrote the buffers.
         options["workload"] = functools.cache(problem._target.workload)
         options["workload"]()
 
+    problems: dict[str, Problem] = {}
+
     def tune(_: None, team: Team) -> TuningResult:
-        described = problem if isinstance(problem, Problem) else problem(team.device)
-        return tune_on_team(engine, described, team, report, **options)
+        its_problem = problems[team.label] = problem if isinstance(problem, Problem) else problem(team.device)
+        return tune_on_team(engine, its_problem, team, report, prior=prior_for(its_problem), **options)
 
     dispatcher = Dispatcher(fleet, engine.config, [None], tune)
     with contextlib.closing(dispatcher.outcomes()) as ending:
@@ -66,5 +76,6 @@ def tune_on_fleet(
         raise next(iter(errors.values()))
     for label, error in errors.items():
         dispatcher.leave_out(label, str(error))
-    first = next(outcome for outcome in outcomes if outcome.label in results)
-    return first.device, attrs.evolve(results[first.label], by_device=results, left_out=dispatcher.left_out)
+    devices = {outcome.label: outcome.device for outcome in outcomes}
+    first, *rest = (Tuned(devices[label], problems[label], result) for label, result in results.items())
+    return [first._replace(result=attrs.evolve(first.result, by_device=results, left_out=dispatcher.left_out)), *rest]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -94,11 +95,13 @@ def tune_rows(
 ) -> SuiteResult:
     """`announce` is given each entry as it ends, and the number of entries to expect."""
     wanted: list[Run] = []
+    locks: dict[tuple[str, str], threading.Lock] = {}
 
     def tune(row: SuiteRow, team: Team) -> TuningResult:
         problem = describe(team.device, row.operation, row.shape, row.dtype)
-        wanted.append(describe_run(team.device, problem))
-        return tune_on_team(engine, problem, team, report, **options)
+        wanted.append(run := describe_run(team.device, problem))
+        with locks.setdefault(run.key, threading.Lock()):  # rows that differ can still share a winner
+            return tune_on_team(engine, problem, team, report, **options)
 
     entries, dispatcher = [], Dispatcher(fleet, engine.config, rows, tune)
     with contextlib.closing(dispatcher.outcomes()) as outcomes:

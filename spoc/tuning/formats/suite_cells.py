@@ -42,8 +42,8 @@ def read_size(text: str) -> int:
     if re.fullmatch(r"\d{1,3}[.,]000", text):
         raise ArgumentError(f"{text!r} could be {text[:-4]} or {text[:-4]}000. Write it with digits alone.")
     digits = re.sub(r"\D", "", text) if _GROUPED.fullmatch(text) else re.sub(r"[.,]0+$", "", text.removeprefix("+"))
-    if not re.fullmatch(r"[1-9][0-9]{0,17}", digits):
-        raise ArgumentError(f"{reprlib.repr(text)} is not a size. Give whole numbers from 1 up, as in 1024x512.")
+    if not re.fullmatch(r"0|[1-9][0-9]{0,17}", digits):
+        raise ArgumentError(f"{reprlib.repr(text)} is not a size. Give whole numbers, as in 1024x512.")
     return int(digits)
 
 
