@@ -10,10 +10,16 @@ from spoc.profiling.batch import Kind
 from spoc.report.plots.style import INK, label, make_logarithmic, panels, unit_for
 from spoc.report.results import Results
 from spoc.report.strips import colour_of
-from spoc.tuning.records import format_params
+from spoc.tuning.records import Params, format_params
 
 _MOST_OF_A_PROFILE, _MOST = 12, 36
 _BINS = 40
+
+
+def _brief(params: Params) -> str:
+    """Where the names would push the values out of the title, the table above has them."""
+    whole = format_params(params)
+    return whole if len(whole) <= 36 else ", ".join(map(str, params.values()))
 
 
 def _series(results: Results) -> list[tuple[str, Sequence[float], int]]:
@@ -25,11 +31,7 @@ def _series(results: Results) -> list[tuple[str, Sequence[float], int]]:
     if tuning := results.tuning:
         roles = [("winner", tuning.best), *(("tie", trial) for trial in tuning.ties)]
         roles += [("default", tuning.default)] * all(trial != tuning.default for _, trial in roles)
-        return [
-            (f"{role}: {format_params(t.params)}", t.samples_ms, at)
-            for at, (role, t) in enumerate(roles)
-            if t.samples_ms
-        ]
+        return [(f"{role}: {_brief(t.params)}", t.samples_ms, at) for at, (role, t) in enumerate(roles) if t.samples_ms]
     return [
         (f"{m.device} " * has_devices + name.rpartition("::")[2], m.samples_ms, at)
         for at, (name, m) in enumerate(results.measurements)

@@ -16,7 +16,11 @@ _MARKERS = "osD^"
 
 
 def _roof(point: Point) -> tuple[float, float]:
-    return (point.peak_flops_per_second or 0) / 1e9, (point.peak_bytes_per_second or 0) / 1e9
+    """Rounded, so that points which got the same peaks by different divisions share one roof."""
+    flops, bandwidth = (
+        float(f"{(p or 0) / 1e9:.9g}") for p in (point.peak_flops_per_second, point.peak_bytes_per_second)
+    )
+    return flops, bandwidth
 
 
 def _draw_device(axes: Axes, device: str, points: list[Point], colours: Mapping[str, int]) -> None:
