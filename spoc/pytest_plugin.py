@@ -34,6 +34,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(_Saver(config))
+    if config.getoption("spoc_device"):
+        _devices(config)  # a wrong name is reported once, and not as each file's error
 
 
 def _devices(config: pytest.Config) -> list[Any]:

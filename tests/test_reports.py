@@ -16,6 +16,7 @@ import attrs
 import made_up_results as made_up
 import numpy as np
 import pytest
+from traces import Trace
 
 import spoc
 from spoc import report
@@ -170,6 +171,12 @@ def test_a_report_needs_no_network_and_keeps_names_as_text(kind, plots, tmp_path
     assert any(AS_SHOWN[:28] in "".join(drawing.itertext()) for drawing in page.drawings())
 
 
+def test_a_trace_spells_out_what_perfetto_cannot_read(tmp_path):
+    report.write_trace(made_up.profile(NASTY), tmp_path / "t.json")
+    assert len(Trace(tmp_path / "t.json").named(AS_SHOWN)) == 21
+    assert "日" in (tmp_path / "t.json").read_text(encoding="utf-8")
+
+
 def test_a_tuning_report_has_the_search_the_effects_and_the_failures(plots):
     result = made_up.tuning()
     text = Page(result._repr_html_()).text
@@ -199,7 +206,7 @@ def test_results_show_in_a_notebook_without_a_script(plots):
     profile, old = made_up.profile("<b>").profile, made_up.benchmark({"<b>": [1, 2, 3]})
     for result, drawings in ((profile, 2), (old.measurements[0][1], 1), (report.compare(old, old), 0)):
         page = Page(result._repr_html_())
-        assert len(page.drawings()) == drawings
+        assert (len(page.drawings()), result._repr_mimebundle_()) == (drawings, {"text/plain": str(result)})
         assert {tag for tag, _ in page.tags} & {"table", "script", "b"} == {"table"}
 
 

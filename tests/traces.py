@@ -6,6 +6,8 @@ from collections import defaultdict
 
 import pytest
 
+from spoc.checks import one_line
+
 # The clocks are joined to within a launch's length.
 SLACK_US = 20
 
@@ -36,9 +38,11 @@ class Trace:
         return self.titles[event["pid"], event["tid"]]
 
     def assert_matches(self, rows):
-        assert {(e["cat"], e["name"]) for e in self.slices if e["cat"] != "launch"} == {(r.kind, r.name) for r in rows}
+        assert {(e["cat"], e["name"]) for e in self.slices if e["cat"] != "launch"} == {
+            (r.kind, one_line(r.name)) for r in rows
+        }
         for row in rows:
-            durations = [event["dur"] for event in self.named(row.name) if event["cat"] == row.kind]
+            durations = [event["dur"] for event in self.named(one_line(row.name)) if event["cat"] == row.kind]
             assert len(durations) == row.calls
             assert sum(durations) / 1000 == pytest.approx(row.total_ms, abs=1e-6 * row.calls)
 

@@ -10,5 +10,5 @@ class Displayed:
     def _repr_html_(self) -> str:
         return str(importlib.import_module("spoc.report.page").notebook_html(self))  # reports lie in a higher layer
 
-    def _repr_pretty_(self, printer: Any, _: bool) -> None:
-        printer.text(str(self))
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": str(self)}

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from spoc.checks import one_line
 from spoc.compiler.source import PathLike
 from spoc.errors import ArgumentError
 from spoc.profiling.batch import groups
@@ -33,16 +34,20 @@ def _in_parts(*columns: Any) -> Iterator[tuple[Any, ...]]:
         yield from zip(*(column[at : at + _LINES_AT_ONCE].tolist() for column in columns), strict=True)
 
 
-def _metadata(what: str, pid: int, tid: int, **args: object) -> str:
-    return json.dumps({"ph": "M", "name": what, "pid": pid, "tid": tid, "args": args})
+def _quoted(text: str) -> str:
+    """Perfetto cannot read every escape that JSON allows."""
+    return json.dumps(one_line(text), ensure_ascii=False)
+
+
+def _naming(what: str, pid: int, tid: int, name: str) -> str:
+    return f'{{"ph":"M","name":"{what}_name","pid":{pid},"tid":{tid},"args":{{"name":{_quoted(name)}}}}}'
 
 
 def _events(results: Results, profile: Profile) -> Iterator[str]:
     timeline, calls = profile._timeline, _launches(profile._timeline)
     devices = sorted({track.device for track in timeline.tracks} | {""})
     for pid, device in enumerate(devices, start=1):
-        yield _metadata("process_name", pid, 0, name=str(results.environment.device(device)) if device else "Host")
-        yield _metadata("process_sort_index", pid, 0, sort_index=pid)
+        yield _naming("process", pid, 0, str(results.environment.device(device)) if device else "Host")
 
     # The calls follow the timeline's own events, as slices of one more row.
     row = np.concatenate([timeline.row, np.full(len(calls), len(profile.rows))])
@@ -57,10 +62,10 @@ def _events(results: Results, profile: Profile) -> Iterator[str]:
         place[mine] = len(places) + lanes
         for lane in range(lanes.max() + 1):
             pid, tid = devices.index(device) + 1, len(devices) + len(places) + 1
-            yield _metadata("thread_name", pid, tid, name=title + " (overlapping)" * (lane > 0))
+            yield _naming("thread", pid, tid, title + " (overlapping)" * (lane > 0))
             places.append(f'"pid":{pid},"tid":{tid}')
 
-    names = [f'"name":{json.dumps(r.name)},"cat":"{r.kind}"' for r in profile.rows] + ['"name":"launch","cat":"launch"']
+    names = [f'"name":{_quoted(r.name)},"cat":"{r.kind}"' for r in profile.rows] + ['"name":"launch","cat":"launch"']
     for name, where, begin, length in _in_parts(row[order], place[order], start[order] / 1e3, duration[order] / 1e3):
         yield f'{{"ph":"X",{names[name]},{places[where]},"ts":{begin:.3f},"dur":{length:.3f}}}'
 
@@ -85,11 +90,12 @@ def write_trace(result: Result, path: PathLike) -> None:
     results, path = gather(result), as_path(path)
     if (profile := results.profile) is None:
         raise ArgumentError(f"Only a profile has a timeline, and these are {results.kind} results. Ask for HTML.")
-    about = {"title": results.title, "dropped": profile.dropped, "lost": profile.lost, "notes": profile.notes}
+    notes = ",".join(map(_quoted, profile.notes))
+    about = f'{{"title":{_quoted(results.title)},"dropped":{profile.dropped},"lost":{profile.lost},"notes":[{notes}]}}'
     with replacing(path) as target, gzip.open(target, "wb", 1) if path.suffix == ".gz" else target.open("wb") as file:
-        file.write(f'{{"displayTimeUnit":"ns","otherData":{json.dumps(about)},"traceEvents":[\n'.encode())
+        file.write(b'{"traceEvents":[\n')
         events, separator = _events(results, profile), ""
         while lines := list(itertools.islice(events, _LINES_AT_ONCE)):
             file.write((separator + ",\n".join(lines)).encode())
             separator = ",\n"
-        file.write(b"\n]}\n")
+        file.write(f'\n],"displayTimeUnit":"ns","otherData":{about}}}\n'.encode())

@@ -24,7 +24,7 @@ def draw(profile: Profile) -> Figure | None:
     figure, (axes,) = panels(1, 1, 0.9 + 0.3 * len(strips) + 0.07 * len(named))
     palette = to_rgba_array([*COLOURS, GREY])
     for at, strip in enumerate(strips):
-        widths = np.maximum(strip.duration_ns, (last - first) / _STEPS / 2)
+        widths = np.maximum(strip.duration_ns, (last - first) / _STEPS * 1.5)
         left, right = strip.start_ns * per_ms / 1e6, (strip.start_ns + widths) * per_ms / 1e6
         top, bottom = np.full(len(left), at - 0.4), np.full(len(left), at + 0.4)
         corners = np.array([(left, top), (right, top), (right, bottom), (left, bottom)]).transpose(2, 0, 1)
