@@ -16,6 +16,7 @@ from spoc.ops.tables import distance, table_beside
 
 Y, X, WEIGHT, BIAS, EPS = map(Slot, range(5))
 DISTINCT_ROWS = 61
+_LONG_ROW = 96
 _MOST_SPANS = 2048
 """For one thread to add up, one after the other."""
 
@@ -73,23 +74,34 @@ def idleness(setting: Setting, table: Mapping[str, Any], blocks: int, block: int
     return float(max(units * table["threads_to_fill"] / (blocks * block), units / blocks, 1))
 
 
+def row_pack_width(setting: Setting, item_bytes: int, length: int, slots: tuple[Slot, ...]) -> int:
+    """A long row is worth reading in packs even if it does not start on one."""
+    return setting.pack_width(item_bytes, [length] if length < _LONG_ROW else [], slots)
+
+
 def candidates(case: Rows, setting: Setting) -> Iterator[Candidate]:
     table = table_beside(__file__)["rows"]["cpu" if setting.is_cpu else "gpu"]
-    width, real_bytes = setting.pack_width(case.item_bytes, [case.width], ()), ITEM_BYTES[case.real]
-    packs = ceil_div(case.width, width)
+    width, real_bytes = row_pack_width(setting, case.item_bytes, case.width, ()), ITEM_BYTES[case.real]
+    reach = case.width + (width - 1 if case.width % width and not setting.is_cpu else 0)
+    packs = ceil_div(reach, width)
     for threads, groups in groupings(setting, case.rows, packs):
         whole_row = ceil_div(packs, threads) * width
         most = min(table["most_bytes_held"], table["most_bytes_in_block"] // (threads * groups)) // real_bytes
         for held in [whole_row] if whole_row <= most else [size for size in table["spans"] if width <= size <= most]:
-            spans = ceil_div(case.width, held * threads)
-            if not setting.switches.guards and case.width % (held * threads):
+            spans = ceil_div(reach, held * threads)
+            is_too_narrow = spans > 1 and not setting.is_cpu and groups > 1
+            if is_too_narrow or (not setting.switches.guards and case.width % (held * threads)):
                 continue
             for parts in parts_for(setting, ceil_div(case.rows, groups), spans, _MOST_SPANS):
                 blocks = ceil_div(case.rows * parts, groups)
                 passes = 2 if spans == 1 else 3
                 cost = passes * case.bytes_moved * math.sqrt(spans * held * threads / case.width)
                 cost *= idleness(setting, table, blocks, threads * groups)
-                cost *= distance(table, bytes_held=held * case.item_bytes, block=threads * groups)
+                # A block that streams a whole row should be large: fewer rows at once are likelier to stay cached.
+                role = "streaming_block" if spans > 1 and parts == 1 else "block"
+                cost *= distance(table, bytes_held=held * case.item_bytes, **{role: threads * groups})
+                if parts > 1:  # each part reads all parts' summaries
+                    cost *= table["split_factor"] + 3 * parts**2 / case.width
                 cost *= max(table["least_run_bytes"] / (threads * width * case.item_bytes), 1) if threads < packs else 1
                 cost += table["launch_bytes"] * (2 if parts > 1 else 1)
                 params = {"THREADS": threads, "GROUPS": groups, "HELD": held, "PARTS": parts}
@@ -97,7 +109,7 @@ def candidates(case: Rows, setting: Setting) -> Iterator[Candidate]:
 
 
 def launch(draft: Draft, case: Rows, params: Params) -> None:
-    width = draft.setting.pack_width(case.item_bytes, [case.width], (Y, X, WEIGHT, BIAS))
+    width = row_pack_width(draft.setting, case.item_bytes, case.width, (Y, X, WEIGHT, BIAS))
     threads, groups, parts, each = params["THREADS"], params["GROUPS"], params["PARTS"], params["HELD"] // width
     defines = {**case.defines, **params, "EACH": each, "WIDTH": case.width, "VECTOR_WIDTH": width}
     sizes = {"grid": ceil_div(case.rows * parts, groups), "block": threads * groups}

@@ -14,9 +14,9 @@ def table_beside(module_file: str) -> dict[str, Any]:
     return tomllib.loads(Path(module_file).with_name("defaults.toml").read_text(encoding="utf-8"))
 
 
-def factor_for(table: dict[str, Any], params: Params) -> float:
+def factor_for(table: dict[str, Any], params: Params, group: str = "factors") -> float:
     """How much longer these values take than the best ones. A value that is not listed costs nothing."""
-    factors = table["factors"].items()
+    factors = table.get(group, {}).items()
     return float(math.prod(by_value.get(str(params.get(name)), 1.0) for name, by_value in factors))
 
 

@@ -4,17 +4,21 @@
 // A row of one span is held in registers, and read once. A longer one is read twice: its figures are kept up to date
 // from span to span. With PARTS > 1, several groups share a row, and `summarise` runs first.
 //
+// A GPU's packs must be aligned. Where WIDTH is no multiple of them, rows are SKEWED: each starts `lead` elements into
+// its first pack.
+//
 // The operation defines:
 //   pivot_of(row)           taken off each element as it is read
 //   pool(a, b), NO_POOL     combines elements on the way to their centre
 //   centre_of(pool, count), pool_of(centre, count)
 //   kept(x, centre)         what the result needs of an element; and term(kept), which adds up to the spread
 //   moved(spread, count, by)  the spread, were its centre lower by this much
-//   scale_of(spread), and finish_pack(), which makes results from kept * scale
+//   scale_of(spread)        the result is kept * scale; times a weight if WEIGHTED, plus a bias if BIASED
 #pragma once
 
 #define SPAN (THREADS * EACH * VECTOR_WIDTH)
-#define SPANS ((WIDTH - 1) / SPAN + 1)
+#define SKEWED (!SIMD && WIDTH % VECTOR_WIDTH)
+#define SPANS ((WIDTH + (SKEWED ? VECTOR_WIDTH - 1 : 0) - 1) / SPAN + 1)
 #define SPANS_PER_PART ((SPANS - 1) / PARTS + 1)
 #define OWNED (EACH * VECTOR_WIDTH)
 #define OWNED_ROW(t, i) ((t) / THREADS)
@@ -22,8 +26,12 @@
 
 #define EACH_PACK UNROLLED_ON_GPU for (int e = 0; e < EACH; ++e)
 #define EACH_VALUE EACH_PACK UNROLLED for (int i = 0; i < PER_PACK; ++i)
-#define COLUMN ((spoc_index)span * SPAN + (int)OWNED_COLUMN((uint)get_local_id(0), e * VECTOR_WIDTH))
+#define COLUMN ((spoc_index)span * SPAN + (int)OWNED_COLUMN((uint)get_local_id(0), e * VECTOR_WIDTH) - row.lead)
 #define LEFT (WIDTH % SPAN ? (spoc_index)WIDTH - COLUMN : VECTOR_WIDTH)
+#define IS_IN_ROW(column) ((column) >= 0 && (column) < WIDTH)
+#define LEFT_OF_VALUE (SKEWED ? (IS_IN_ROW(COLUMN + i) ? VECTOR_WIDTH : 0) : LEFT)
+
+typedef struct { __global const stored* start; int lead; bool is_last; } Row;
 
 DEFINE_OVER_GROUP(pool_over_group, pool)
 DEFINE_OVER_GROUP(sum_over_group, plus)
@@ -37,24 +45,57 @@ static inline value only_inside(value v, spoc_index left, real filler) {
   return load_value(lanes);
 }
 
-static inline void read_span(value v[EACH][PER_PACK], __global const stored* row, int span) {
-  const real pivot = pivot_of(row);
-  EACH_PACK read_some(v[e], row + COLUMN, LEFT, 0);
+static inline void read_singly(value* v, __global const stored* start, spoc_index column) {
+  UNROLLED for (int i = 0; i < PER_PACK; ++i) v[i] = (value)(load(start + min(max(column + i, (spoc_index)0), (spoc_index)(WIDTH - 1))));
+}
+
+// On a GPU, packs past the end repeat the last one, so that no branch keeps the loads from overlapping.
+static inline void read_span(value v[EACH][PER_PACK], Row row, int span) {
+  const real pivot = pivot_of(row.start);
+  const spoc_index last_pack = ((spoc_index)WIDTH - 1 + row.lead) / VECTOR_WIDTH * VECTOR_WIDTH - row.lead;
+  if (SIMD) {
+    EACH_PACK read_some(v[e], row.start + COLUMN, LEFT, 0);
+  } else if (SKEWED && row.is_last && (spoc_index)(span + 1) * SPAN > last_pack + row.lead) {
+    EACH_PACK read_singly(v[e], row.start, COLUMN);  // the array ends within a pack
+  } else {
+    EACH_PACK read_pack(v[e], row.start + (WIDTH % SPAN ? min(COLUMN, last_pack) : COLUMN));
+  }
   EACH_VALUE v[e][i] -= pivot;
 }
 
-static inline value pool_span(value v[EACH][PER_PACK], int span) {
+static inline void write_result(value* v, __global stored* start, __global const stored* weight, __global const stored* bias,
+                                spoc_index column, spoc_index left) {
+  value gain[PER_PACK], shift[PER_PACK];
+  if (!within(left > 0)) return;
+  if (WEIGHTED) SKEWED ? read_singly(gain, weight, column) : read_some(gain, weight + column, left, 0);
+  if (BIASED) SKEWED ? read_singly(shift, bias, column) : read_some(shift, bias + column, left, 0);
+  UNROLLED for (int i = 0; i < PER_PACK; ++i) {
+    if (WEIGHTED) v[i] *= gain[i];
+    if (BIASED) v[i] += shift[i];
+  }
+#if SKEWED
+  if (column < 0 || left < VECTOR_WIDTH) {
+    UNROLLED for (int i = 0; i < PER_PACK; ++i) {
+      if (IS_IN_ROW(column + i)) store(v[i], start + column + i);
+    }
+    return;
+  }
+#endif
+  write_some(v, start + column, left);
+}
+
+static inline value pool_span(value v[EACH][PER_PACK], Row row, int span) {
   value pooled = (value)(NO_POOL);
-  EACH_VALUE pooled = pool(pooled, only_inside(v[e][i], LEFT, NO_POOL));
+  EACH_VALUE pooled = pool(pooled, only_inside(v[e][i], LEFT_OF_VALUE, NO_POOL));
   return pooled;
 }
 
 // Replaces each element with what is kept of it.
-static inline value spread_span(value v[EACH][PER_PACK], int span, value centre) {
+static inline value spread_span(value v[EACH][PER_PACK], Row row, int span, value centre) {
   value spread = (value)(0);
   EACH_VALUE {
     v[e][i] = kept(v[e][i], centre);
-    spread += only_inside(term(v[e][i]), LEFT, 0);
+    spread += only_inside(term(v[e][i]), LEFT_OF_VALUE, 0);
   }
   return spread;
 }
@@ -62,36 +103,37 @@ static inline value spread_span(value v[EACH][PER_PACK], int span, value centre)
 // Of the elements that one lane has seen.
 typedef struct { value centre, spread, count; } Summary;
 
-static inline Summary summarise_part(__global const stored* row, int part) {
+static inline Summary summarise_part(Row row, int part) {
   Summary seen;
   seen.centre = (value)(NO_POOL), seen.spread = seen.count = (value)(0);
   for (int span = part * SPANS_PER_PART; span < min((part + 1) * (int)SPANS_PER_PART, (int)SPANS); ++span) {
     value v[EACH][PER_PACK], count = seen.count;
     read_span(v, row, span);
-    EACH_PACK count += only_inside((value)(PER_PACK), LEFT, 0);
-    const value centre = centre_of(pool(pool_of(seen.centre, seen.count), pool_span(v, span)), fmax(count, (value)(1)));
-    seen.spread = moved(seen.spread, seen.count, seen.centre - centre) + spread_span(v, span, centre);
+    EACH_VALUE count += only_inside((value)(1), LEFT_OF_VALUE, 0);
+    const value centre = centre_of(pool(pool_of(seen.centre, seen.count), pool_span(v, row, span)), fmax(count, (value)(1)));
+    seen.spread = moved(seen.spread, seen.count, seen.centre - centre) + spread_span(v, row, span, centre);
     seen.centre = centre, seen.count = count;
   }
   return seen;
 }
 
-#define FIND_ROW(group)                                                    \
-  __local real scratch[GROUP_SCRATCH];                                     \
-  const spoc_index wanted = (group) / PARTS, row = min(wanted, rows - 1);  \
-  const int part = (group) % PARTS;                                        \
-  x += row * WIDTH
+// Groups past the last row repeat it, since all must take part in reductions.
+#define FIND_ROW(group)                                                      \
+  __local real scratch[GROUP_SCRATCH];                                       \
+  const spoc_index wanted = (group) / PARTS, number = min(wanted, rows - 1); \
+  const int part = (group) % PARTS;                                          \
+  const Row row = {x + number * WIDTH, SKEWED ? (int)(number * WIDTH % VECTOR_WIDTH) : 0, number == rows - 1}
 #define GROUP_IN(block) ((spoc_index)(block) * GROUPS + (int)(get_local_id(0) / THREADS))
 
 #if SUMMARISE
 __kernel BLOCK_OF(BLOCK) void summarise(__global real* spoc_restrict summaries, __global const stored* spoc_restrict x,
                                         spoc_index rows) {
   FIND_ROW(GROUP_IN(get_group_id(0)));
-  const Summary seen = summarise_part(x, part);
+  const Summary seen = summarise_part(row, part);
   const real count = sum_over_group(seen.count, scratch);
   const real centre = centre_of(pool_over_group(pool_of(seen.centre, seen.count), scratch), fmax(count, (real)1));
   const real spread = sum_over_group(moved(seen.spread, seen.count, seen.centre - centre), scratch);
-  summaries += (row * PARTS + part) * 3;
+  summaries += (number * PARTS + part) * 3;
   if (wanted < rows && get_local_id(0) % THREADS == 0) summaries[0] = centre, summaries[1] = spread, summaries[2] = count;
 }
 
@@ -103,16 +145,16 @@ __kernel BLOCK_OF(BLOCK) void normalise(__global stored* spoc_restrict y, __glob
   FIND_ROW(GROUP_IN(PARTS > 1 ? get_num_groups(0) - 1 - get_group_id(0) : get_group_id(0)));
   value v[EACH][PER_PACK];
 #if SPANS == 1
-  read_span(v, x, 0);
-  const real centre = centre_of(pool_over_group(pool_span(v, 0), scratch), (real)WIDTH);
-  const real spread = sum_over_group(spread_span(v, 0, (value)(centre)), scratch);
+  read_span(v, row, 0);
+  const real centre = centre_of(pool_over_group(pool_span(v, row, 0), scratch), (real)WIDTH);
+  const real spread = sum_over_group(spread_span(v, row, 0, (value)(centre)), scratch);
 #elif PARTS == 1
-  const Summary seen = summarise_part(x, 0);
+  const Summary seen = summarise_part(row, 0);
   const real centre = centre_of(pool_over_group(pool_of(seen.centre, seen.count), scratch), (real)WIDTH);
   const real spread = sum_over_group(moved(seen.spread, seen.count, seen.centre - centre), scratch);
 #else
 #define EACH_PART(at) for (int at = get_local_id(0) % THREADS * 3; at < PARTS * 3; at += THREADS * 3)
-  summaries += row * (PARTS * 3);
+  summaries += number * (PARTS * 3);
   real pooled = NO_POOL, spread = 0;
   EACH_PART(at) pooled = pool(pooled, pool_of(summaries[at], summaries[at + 2]));
   const real centre = centre_of(pool_over_group(only_inside((value)(pooled), LANES > 1 ? 1 : VECTOR_WIDTH, NO_POOL), scratch), (real)WIDTH);
@@ -124,13 +166,12 @@ __kernel BLOCK_OF(BLOCK) void normalise(__global stored* spoc_restrict y, __glob
   const real scale = scale_of(spread);
   for (int span = min((part + 1) * (int)SPANS_PER_PART, (int)SPANS) - 1; span >= part * SPANS_PER_PART; --span) {
     if (SPANS > 1) {
-      read_span(v, x, span);
+      read_span(v, row, span);
       EACH_VALUE v[e][i] = kept(v[e][i], centre);
     }
     EACH_PACK {
       UNROLLED for (int i = 0; i < PER_PACK; ++i) v[e][i] *= scale;
-      finish_pack(v[e], weight + COLUMN, bias + COLUMN, LEFT);
-      write_some(v[e], y + row * WIDTH + COLUMN, LEFT);
+      write_result(v[e], y + number * WIDTH, weight, bias, COLUMN, LEFT);
     }
   }
 }

@@ -12,14 +12,4 @@
 #define moved(spread, count, by) ((spread) + (count) * (by) * (by))
 #define scale_of(spread) (1 / sqrt((spread) / (real)WIDTH + eps))
 
-static inline void finish_pack(value* v, __global const stored* weight, __global const stored* bias, spoc_index left) {
-  value gain[PER_PACK], shift[PER_PACK];
-  if (WEIGHTED) read_some(gain, weight, left, 0);
-  if (BIASED) read_some(shift, bias, left, 0);
-  UNROLLED for (int i = 0; i < PER_PACK; ++i) {
-    if (WEIGHTED) v[i] *= gain[i];
-    if (BIASED) v[i] += shift[i];
-  }
-}
-
 #include "../blocks/rows.h"

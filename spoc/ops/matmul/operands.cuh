@@ -15,10 +15,10 @@ constexpr int STAGE_BYTES = SliceA::BYTES + SliceB::BYTES;
 template <class T, bool K_MAJOR, int COPIERS> struct MatrixCopier {
   using Mine = Share<T, COPIERS>;
   const stored* from;
-  spoc_index offsets[Mine::COPIES], pitch, left;
+  spoc_index offsets[Mine::COPIES], pitch, left, rows;
 
   MatrixCopier(const stored* matrix, spoc_index pitch, spoc_index first, spoc_index size, const Work& work)
-      : from(matrix + work.first_k * (K_MAJOR ? 1 : pitch)), pitch(pitch), left(work.depth) {
+      : from(matrix + work.first_k * (K_MAJOR ? 1 : pitch)), pitch(pitch), left(work.depth), rows(size - first) {
     UNROLLED for (int i = 0; i < Mine::COPIES; ++i) {
       const spoc_index along = first + (K_MAJOR ? Mine::row(i) : Mine::column(i));
       const spoc_index kept = GUARDS ? min(along, K_MAJOR ? size - 1 : pitch - CHUNK) : along;
@@ -26,7 +26,9 @@ template <class T, bool K_MAJOR, int COPIERS> struct MatrixCopier {
     }
   }
   void start(int i, unsigned tile) const {
-    Mine::start(i, tile, from + offsets[i], (K_MAJOR ? Mine::column(i) : Mine::row(i)) < left);
+    // A skinny operand's few rows are in demand already, so they are not repeated.
+    const bool is_spare = K_MAJOR && T::ROWS <= 32 && !within(Mine::row(i) < rows);
+    Mine::start(i, tile, from + offsets[i], (K_MAJOR ? Mine::column(i) : Mine::row(i)) < left && !is_spare);
   }
   void advance() { from += K_MAJOR ? TILE_K : TILE_K * size_t(pitch), left -= TILE_K; }
 };

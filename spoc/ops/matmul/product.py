@@ -1,5 +1,6 @@
 """A product as its kernels see it, whether it comes from `matmul` or from a convolution."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -143,17 +144,32 @@ class Product(Case):
         return self.tolerance(math.sqrt(self.k) * summing, steps=0)
 
 
+@functools.cache
+def _table(kernel: str) -> dict[str, Any]:
+    tables = table_beside(__file__)
+    return {**tables["all"], **tables[kernel]}
+
+
+def _roughly_largest(*times: float) -> float:
+    return float(sum(time**4 for time in times) ** 0.25)
+
+
 def estimate(kernel: str, case: Product, setting: Setting, params: dict[str, Any]) -> Candidate:
     """Nanoseconds, by the model that defaults.toml describes."""
-    table, units = table_beside(__file__)[kernel], setting.info.compute_units
+    table, units = _table(kernel), setting.info.compute_units
     tile_m, tile_n, parts = params["TILE_M"], params["TILE_N"], params.get("SPLIT_K", 1)
-    blocks, size = case.blocks(params), case.item_bytes
+    blocks, size, area = case.blocks(params), case.item_bytes, tile_m * tile_n
     waves = ceil_div(blocks, units)
-    multiplying = tile_m * tile_n * size / table["multiply_rate"]
-    fetching = (min(tile_m, case.m) + tile_n) * size / table["fetch_rate"]
-    step = math.hypot(multiplying, fetching, table["step_ns"] / waves)
-    working = waves * (min(case.part_depth(params), case.k) * step + tile_m * tile_n / table["store_rate"])
-    busy = math.hypot(working * factor_for(table, params), case.bytes_moved / (table["memory_rate"] * units))
+    multiplying = area * size / table["multiply_rate"] * factor_for(table, params)
+    fetched = min(tile_m, case.m) / params.get("CLUSTER_N", 1) + tile_n / params.get("CLUSTER_M", 1)
+    fetching = size * (fetched / table["fetch_rate"] + (tile_m + tile_n) / table["share_rate"])
+    waiting = (table["slice_ns"] + table["latency_ns"] / params.get("STAGES", 1)) / params["TILE_K"]
+    waiting += table["sum_ns"] * params.get("ROWS", 0) * params.get("COLUMNS", 0)
+    step = _roughly_largest(multiplying, fetching, waiting / min(waves, 1 + table["resident_area"] / area))
+    working = waves * (min(case.part_depth(params), case.k) * step + area / table["store_rate"])
+    moving = case.bytes_moved / (table["memory_rate"] * units) * (1 + table["short_row"] / tile_n)
+    busy = _roughly_largest(working, moving) * factor_for(table, params, "overall")
+    busy += table["cluster_ns"] * (params.get("CLUSTER_M", 1) * params.get("CLUSTER_N", 1) - 1)
     adding = table["split_ns"] + parts * case.batch * case.m * case.n / table["split_rate"] if parts > 1 else 0
     return Candidate(table["start_ns"] + busy + adding, params, (tile_m, tile_n, parts))
 

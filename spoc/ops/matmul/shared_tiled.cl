@@ -83,15 +83,31 @@ static inline void take(real* values, __local const real4* row, int count, int t
 #define FETCH_SLICE(is_guarded)                                        \
   EACH_OF_A FETCH_A(f, IS_IN_SLICE(A_SPOT(f), is_guarded));            \
   EACH_OF_B fetch(b_next[f], b_from[f], IS_IN_SLICE(B_SPOT(f), is_guarded))
-#define SHARE_SLICE()                                                      \
-  EACH_OF_A share(a_tiles[buffer], a_next[f], A_SPOT(f), TILE_M, A_K_MAJOR, 0); \
-  EACH_OF_B share(b_tiles[buffer], b_next[f], B_SPOT(f), TILE_N, B_K_MAJOR, 1); \
-  barrier(CLK_LOCAL_MEM_FENCE)
+// Shares the fetched slice, and fetches the one before it. Past the first slice it fetches that one again, which costs
+// less than a branch.
+#define PASS_SLICE_ON()                                                         \
+  {                                                                             \
+    EACH_OF_A share(a_tiles[buffer], a_next[f], A_SPOT(f), TILE_M, A_K_MAJOR, 0); \
+    EACH_OF_B share(b_tiles[buffer], b_next[f], B_SPOT(f), TILE_N, B_K_MAJOR, 1); \
+    const int back = depth > 0 ? TILE_K : 0;                                    \
+    depth -= back;                                                              \
+    EACH_OF_A a_from[f] -= back * a_step;                                       \
+    EACH_OF_B b_from[f] -= back * b_step;                                       \
+    FETCH_SLICE(GUARDS && (!TAIL_SPLIT || IS_SHALLOW));                         \
+    barrier(CLK_LOCAL_MEM_FENCE);                                               \
+  }
 #define TAKE_STEP(p)                                                                          \
   take(left[(p) % 2], a_tiles[buffer] + (p) * (A_PITCH / 4) + down, ROWS, THREADS_M);         \
   take(right[(p) % 2], b_tiles[buffer] + (p) * (B_PITCH / 4) + across, COLUMNS, THREADS_N)
 
-__kernel BLOCK_OF(THREADS) void multiply(PRODUCT_PARAMETERS) {
+// 64 sums fit in 128 registers, but the compiler takes a few more unless told, and loses a block for it.
+#if defined(__CUDA_ARCH__) && OWNED == 64 && ITEM_BYTES < 8 && FETCHES(TILE_M + TILE_N) * VECTOR_WIDTH <= 16 && VECTOR_WIDTH == 4 && !WINDOWS
+#define BOUNDS __launch_bounds__(THREADS, 512 / THREADS)
+#else
+#define BOUNDS BLOCK_OF(THREADS)
+#endif
+
+__kernel BOUNDS void multiply(PRODUCT_PARAMETERS) {
   __local real4 a_tiles[2][TILE_K * A_PITCH / 4];
   __local real4 b_tiles[2][TILE_K * B_PITCH / 4];
   const Work work = find_work(get_group_id(0), m, n, k, TILE_M, TILE_N, TILE_K, 8);
@@ -113,23 +129,15 @@ __kernel BLOCK_OF(THREADS) void multiply(PRODUCT_PARAMETERS) {
   UNROLLED for (int i = 0; i < OWNED; ++i) sums[i] = 0;
   int buffer = 0;
   FETCH_SLICE(GUARDS);
-  SHARE_SLICE();
+  PASS_SLICE_ON();
   TAKE_STEP(0);
 
-  for (bool is_last = false; !is_last;) {
-    // The last pass fetches its own slice again: that costs less than a branch.
-    is_last = depth == 0;
-    const int back = is_last ? 0 : TILE_K;
-    depth -= back;
-    EACH_OF_A a_from[f] -= back * a_step;
-    EACH_OF_B b_from[f] -= back * b_step;
-    FETCH_SLICE(GUARDS && (!TAIL_SPLIT || IS_SHALLOW));
-
+  for (spoc_index to_go = work.depth; to_go > 0; to_go -= TILE_K) {
     UNROLLED for (int p = 0; p < TILE_K; ++p) {
       // Reads of shared memory run one step ahead, so the last step already reads the next slice.
       if (p == TILE_K - 1) {
         buffer ^= 1;
-        SHARE_SLICE();
+        PASS_SLICE_ON();
       }
       TAKE_STEP((p + 1) % TILE_K);
       UNROLLED for (int i = 0; i < ROWS; ++i) {

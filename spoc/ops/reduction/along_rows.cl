@@ -25,9 +25,16 @@ __kernel BLOCK_OF(BLOCK) void reduce(REDUCTION_PARAMETERS) {
   const spoc_index group = (spoc_index)get_group_id(0) * GROUPS + (int)OWNED_ROW(thread, 0);
   const spoc_index row = TO_PARTS ? group / parts : group, first = TO_PARTS ? group % parts * part_length : 0;
   spoc_index left = row < outer ? min(part_length, length - first) : 0;
-  x += min(row, outer - 1) * length + first;
+  const spoc_index start = min(row, outer - 1) * length + first;
+  x += start;
 
   value total = (value)(NOTHING);
+#if RAGGED && !SIMD && !FROM_PARTS
+  // Up to the first aligned pack.
+  const int head = min(left, -start & (VECTOR_WIDTH - 1));
+  for (int i = thread % THREADS; i < head; i += THREADS) total = combine(total, load(x + i));
+  x += head, left -= head;
+#endif
   while (left > 0) {
     value run = (value)(NOTHING);
     for (int step = 0; step < RUN && left > 0; ++step, x += SPAN, left -= SPAN) {

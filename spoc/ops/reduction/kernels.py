@@ -21,9 +21,9 @@ _MOST_SPANS = 64 * 256
 
 
 def _width(case: Reduction, setting: Setting) -> int:
-    # A single row has no other to keep aligned.
-    lengths = [case.inner] if case.inner > 1 else [case.length] if case.outer > 1 else []
-    return setting.pack_width(case.item_bytes, lengths, [X])
+    if case.inner > 1:
+        return setting.pack_width(case.item_bytes, [case.inner], [X])
+    return rows.row_pack_width(setting, case.item_bytes, case.length, (X,))
 
 
 def _shapes_of_block(case: Reduction, setting: Setting, width: int) -> Iterator[tuple[int, int, int]]:

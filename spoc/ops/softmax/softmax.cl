@@ -17,6 +17,7 @@
 #define term(x) (x)
 #define moved(spread, count, by) ((spread) * exp(by))
 #define scale_of(spread) (1 / (spread))
-#define finish_pack(v, weight, bias, left)
+#define WEIGHTED 0
+#define BIASED 0
 
 #include "../blocks/rows.h"
