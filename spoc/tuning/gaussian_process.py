@@ -1,8 +1,12 @@
 """A small Gaussian process: a Matérn 3/2 kernel over features, with a learned weight for each."""
 
+import contextlib
+import functools
 import math
 import statistics
-from typing import NamedTuple, TypeAlias
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +16,21 @@ Matrix: TypeAlias = NDArray[np.float64]
 _LEARNING_RATE = 0.15
 _PRIOR_STRENGTH = 0.35
 _LEAST_NOISE = 1e-4
+_limiting = threading.Lock()
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
+
+
+@contextlib.contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """BLAS's threads spin while they wait for each other. Beside busy compilers, that makes a pick ten times slower."""
+    with _limiting, _thread_pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 class Posterior(NamedTuple):
@@ -62,6 +81,7 @@ class GaussianProcess:
         covariance = _matern(distances) + noise * np.eye(len(distances))
         return np.asarray(np.linalg.inv(covariance), np.float64)
 
+    @_on_one_thread()
     def learn(self, features: Matrix, targets: Matrix, steps: int) -> None:
         """Adam steps on the marginal likelihood, from the weights so far."""
         for _ in range(steps):
@@ -79,6 +99,7 @@ class GaussianProcess:
             self._power += max(0.05, 1 / self._steps) * (gradient**2 - self._power)
             self._logs += _LEARNING_RATE * self._momentum / (np.sqrt(self._power) + 1e-6)
 
+    @_on_one_thread()
     def predict(self, features: Matrix, targets: Matrix, queries: Matrix, pending: Matrix | None = None) -> Posterior:
         """Points that are `pending` have no target yet, but there is nothing more to learn near them."""
         count = len(features)
