@@ -53,10 +53,11 @@ def test_any_encoding(read, encoding):
         ',Data Type,Note,Input Shape,Op\n,FP16,"two\nlines","(1024, 512, 64)",MatMul\n,,,8*2048,Layer Norm',
         "Operation;M;N;K;Dtype\nmatmul;1.024;512,0;64;half\nLayerNorm;8;2\u00a0048;;torch.float32",
         'operation,shape,dtype\n"matmul" ,"1,024x512x64",f16\nlayer-norm,"8,2048"',
+        "operation,shape,size,dtype\nmatmul,1.024E+03x512x64,1 MB,float16\nlayer_norm,8x2048,64 kB,",
         "Shapes\nmatmul,1024,512,64,float16\nlayer_norm,8,2048,,",
         "matmul 1024 512 64 float16\nlayer_norm 8x2048",
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_any_spelling(read, text):
     assert read(text) == ROWS
@@ -71,7 +72,7 @@ def test_any_spelling(read, text):
         ("matmul,8 1 024 8,", "'024' is not a size"),
         ("matmul,8x-8x8,", "'-8' is not a size"),
         ("matmul,8x8.5x8,", "'8.5' is not a size"),
-        ("layer_norm,1.05E+06,", "not a size"),
+        ("layer_norm,1.05E+06,", "may have been rounded"),
         ('layer_norm,"64,128",', "could be 64x128 or 64128"),
         ("layer_norm,8x1.000,", "could be 1 or 1000"),
         ("matmul,8,8,8,float32", "more cells than the header"),
@@ -91,7 +92,8 @@ def test_a_bad_row_is_named_by_its_line(read, row, message):
         ("operation,shape\n,\n", "lists nothing"),
         ("PK\3\4\0\0\0[Content_Types].xml", "save it as CSV"),
         (PLAIN.replace("dtype", "dtpye"), "line 1: .*Did you mean 'dtype'"),
-        (PLAIN.replace("dtype", "Size"), "line 1: Two columns"),
+        (PLAIN.replace("dtype", "Shape"), "line 1: Two columns"),
+        ("operation,batch,m,n,k\nmatmul,2,8,8,8", "line 1: 'batch' would be passed over"),
         ("operation,n,k\nmatmul,8,8", "line 1: A header needs"),
         ("matmal,8x8x8\nmatmul,8x8x8\nmatmul,8xx8", "(?s)line 1: .*line 3: "),
     ],

@@ -8,8 +8,8 @@ Compiling and the finals take no time. recorded_spaces.py describes the files.
 """
 
 import argparse
-import logging
 import math
+import os
 import pickle
 import random
 import statistics
@@ -17,7 +17,7 @@ import tempfile
 import time
 
 from common import report
-from distributed import Client, LocalCluster
+from distributed import Client, SubprocessCluster
 from recorded_spaces import recorded_spaces
 
 import spoc
@@ -90,11 +90,17 @@ def main():
     spaces = list(recorded_spaces(options.folder))
     print(f"A replay: waits of {options.wait} s on average stand in for trials, and no kernel runs.")
     print("Linear throughput is that of workers which never idle, from the call's start to its end.")
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    with (
-        LocalCluster(n_workers=0, threads_per_worker=1, memory_limit=0, silence_logs=logging.ERROR, **loopback) as pool,
-        Client(pool) as client,
-    ):
+    os.environ["DASK_LOGGING__DISTRIBUTED"] = "error"
+    pool = SubprocessCluster(
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        n_workers=0,
+        threads_per_worker=1,
+        worker_class="distributed.Worker",
+        worker_kwargs={"dashboard_address": "127.0.0.1:0", "memory_limit": 0},
+        scheduler_kwargs={"dashboard": False},
+    )
+    with pool, Client(pool) as client:
         for workers in options.workers:
             pool.scale(workers)
             client.wait_for_workers(workers)

@@ -26,12 +26,12 @@ def _status(progress: Progress) -> str:
 
 @contextlib.contextmanager
 def _display() -> Iterator[Any]:
-    from rich import console, progress
+    from rich import console, progress, table
 
     columns = (
         progress.TextColumn("Tuning {task.description}", markup=False),
         progress.BarColumn(bar_width=24),
-        progress.TimeElapsedColumn(),
+        progress.TimeElapsedColumn(table.Column(no_wrap=True)),
         progress.TextColumn("{task.fields[status]}", markup=False),
     )
     display = progress.Progress(*columns, console=console.Console(stderr=True), refresh_per_second=4)
@@ -50,8 +50,9 @@ def show_progress(title: str) -> Iterator[Callable[[Progress], None]]:
 
         def report(update: Progress) -> None:
             if update.device not in bars:
-                description = f"{title} on {update.device}" if update.device else title
-                bars[update.device] = display.add_task(printable(description), total=1.0, status="")
+                bars[update.device] = display.add_task(printable(title), total=1.0, status="")
+                for device, bar in bars.items() if len(bars) > 1 else ():
+                    display.update(bar, description=printable(f"on {device}"))
             display.update(bars[update.device], completed=min(update.fraction, 0.99), status=_status(update))
             display.start()  # only now, so that a cache hit draws nothing
 

@@ -41,6 +41,11 @@ def read_size(text: str) -> int:
     """A size is whole, so `1,024` and `1.024` both group thousands."""
     if re.fullmatch(r"\d{1,3}[.,]000", text):
         raise ArgumentError(f"{text!r} could be {text[:-4]} or {text[:-4]}000. Write it with digits alone.")
+    if scientific := re.fullmatch(r"([1-9])[.,]?(\d*)e\+?(\d\d?)", text):
+        first, rest, power = scientific[1], scientific[2], int(scientific[3])
+        if len(rest) < power:
+            raise ArgumentError(f"{text!r} may have been rounded. Write all of its digits.")
+        text = text if rest[power:].strip("0") else first + rest[:power]
     digits = re.sub(r"\D", "", text) if _GROUPED.fullmatch(text) else re.sub(r"[.,]0+$", "", text.removeprefix("+"))
     if not re.fullmatch(r"0|[1-9][0-9]{0,17}", digits):
         raise ArgumentError(f"{reprlib.repr(text)} is not a size. Give whole numbers, as in 1024x512.")

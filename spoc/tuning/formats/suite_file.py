@@ -52,7 +52,7 @@ def read_suite(path: Path, operations: Mapping[str, str], default_dtype: str) ->
     start, delimiter, header = _find_table(path, lines)
     rows, faults = [], {}
     for line, cells in _records(path, lines, start, delimiter):
-        if not any(cells) or next(filter(None, cells)).startswith("#") or _columns(cells) == header:
+        if not any(cells) or next(filter(None, cells)).startswith(("#", "```")) or _columns(cells) == header:
             continue
         try:
             operation, shape, dtype = _by_name(cells, header, operations) if header else _by_place(cells, operations)
@@ -88,7 +88,9 @@ def _records(path: Path, lines: Sequence[str], start: int, delimiter: str) -> It
 
 def _columns(cells: Sequence[str]) -> list[str]:
     """The header that these cells would be. Columns that spoc has no use for keep their own names."""
-    return [_COLUMNS.get(bare(cell), cell) for cell in cells]
+    names = list(map(bare, cells))
+    # Beside a column called shape, one called size holds something else.
+    return [name if _COLUMNS.get(name) in names else _COLUMNS.get(name, name) for name in names]
 
 
 def _find_table(path: Path, lines: Sequence[str]) -> tuple[int, str, list[str] | None]:
@@ -120,7 +122,9 @@ def _check_header(path: Path, line: int, header: Sequence[str]) -> None:
     for name in header:
         if name in _SPELLINGS and header.count(name) > 1:
             raise bad_rows(path, {line: f"Two columns give the {name}. Remove or rename one."})
-        if "dtype" not in header and difflib.get_close_matches(bare(name), ["dtype", "datatype"], cutoff=0.7):
+        if name in ("b", "batch", "batchsize") and "shape" not in header:
+            raise bad_rows(path, {line: f"{name!r} would be passed over. Give all the sizes in a column named shape."})
+        if "dtype" not in header and difflib.get_close_matches(name, ["dtype", "datatype"], cutoff=0.7):
             raise bad_rows(path, {line: f"There is no column {name!r}. Did you mean 'dtype'?"})
 
 
