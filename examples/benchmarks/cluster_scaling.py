@@ -27,6 +27,14 @@ from spoc.tuning.fleet import serving
 from spoc.tuning.runner import Failure, Timed
 
 WORKERS, TRIALS_EACH, BUDGET = 16, 25, 100
+# All the workers share one machine here, and their own profilers and clocks would take most of a core.
+QUIET_DASK = {
+    "DASK_LOGGING__DISTRIBUTED": "error",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "1h",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__GIL__ENABLED": "False",
+}
 
 
 def wait_for(params, mean_secs):
@@ -90,7 +98,7 @@ def main():
     spaces = list(recorded_spaces(options.folder))
     print(f"A replay: waits of {options.wait} s on average stand in for trials, and no kernel runs.")
     print("Linear throughput is that of workers which never idle, from the call's start to its end.")
-    os.environ["DASK_LOGGING__DISTRIBUTED"] = "error"
+    os.environ |= QUIET_DASK
     pool = SubprocessCluster(
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",

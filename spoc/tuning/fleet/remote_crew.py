@@ -46,14 +46,15 @@ class Line:
             self._tasks.add(task)
         try:
             with _as_lost():
-                return task.result(timeout)
+                task.exception(timeout)  # which waits, and fetches nothing
+                return None if task.status == "finished" and task.type is type(None) else task.result(timeout)
         finally:
             with self._lock:
                 self._tasks.discard(task)
 
     def ask(self, *request: Any, label: str = "", data: Sequence[Any] = (), timeout: float | None = None) -> Any:
         answer = self.run(label or request[0], serve, pickle.dumps(request), *data, timeout=timeout)
-        has_worked, value = pickle.loads(answer)
+        has_worked, value = (True, None) if answer is None else pickle.loads(answer)
         if not has_worked:
             raise value
         return value

@@ -28,8 +28,8 @@ class _Open(NamedTuple):
 _open: dict[str, _Open] = {}
 
 
-def serve(request: bytes, *data: bytes) -> bytes:
-    """Errors go back as values: Dask would log each as a failed task."""
+def serve(request: bytes, *data: bytes) -> bytes | None:
+    """Errors go back as values, since Dask would log each as a failed task. None needs no fetching."""
     from distributed import secede
 
     secede()  # it only waits for a child, so even a worker with one thread compiles while it times
@@ -40,7 +40,7 @@ def serve(request: bytes, *data: bytes) -> bytes:
         answer = False, error
     except Exception as error:
         answer = False, TuningError(f"It failed with {error!r}.\n{traceback.format_exc(limit=-3)}")
-    return pickle.dumps(answer)
+    return None if answer[1] is None else pickle.dumps(answer)
 
 
 def _device_for(wish: Wish) -> Device:
