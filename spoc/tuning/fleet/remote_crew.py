@@ -46,8 +46,11 @@ class Line:
             self._tasks.add(task)
         try:
             with _as_lost():
-                task.exception(timeout)  # which waits, and fetches nothing
-                return None if task.status == "finished" and task.type is type(None) else task.result(timeout)
+                if error := task.exception(timeout):  # which waits, and fetches nothing
+                    raise error
+                if task.cancelled():
+                    raise ConnectionError("it was cancelled")
+                return None if task.type is type(None) else task.result(timeout)
         finally:
             with self._lock:
                 self._tasks.discard(task)
