@@ -79,7 +79,7 @@ def test_the_program_runs_as_python_would_run_it(program, python, child_env, tmp
         ("1 / 0", 1),
         ("os._exit(3)", 3),
         ("os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)", 128 + signal.SIGTERM),
-        ("time.sleep(1); os.kill(os.getpid(), signal.SIGKILL)", 128 + signal.SIGKILL),
+        ("time.sleep(0.7); os.kill(os.getpid(), signal.SIGKILL)", 128 + signal.SIGKILL),
     ],
     ids=["error", "_exit", "SIGTERM", "SIGKILL"],
 )
@@ -117,13 +117,12 @@ def test_an_interrupt_loses_nothing(send, script, child_env, tmp_path):
 
 
 def test_json_has_standard_output_to_itself_and_the_program_may_fork(command, tmp_path):
-    forking = "import os, sys\nif os.fork():\n    sys.exit(os.wait()[1] >> 8)\nprint('forked')\n"
-    (tmp_path / "job.py").write_text("import spoc\nwith spoc.span('first'): pass\n" + forking + WORK)
+    forking = "import os, sys\nif os.fork():\n    sys.exit(os.wait()[1] >> 8)\n"
+    start = "import spoc\nwith spoc.span('first'): pass\n"
+    (tmp_path / "job.py").write_text(f"{start}{forking}{WORK}print('ran on', device.id)")
     done = command("profile", "--json", "--device", (device := spoc.list_devices()[-1].id), "job.py")
     assert [row["name"] for row in json.loads(done.stdout)["rows"]] == ["first"]
-    assert "forked" in done.stderr
-    (tmp_path / "job.py").write_text(WORK)
-    assert device in command("profile", "--device", device, "job.py").stdout
+    assert f"ran on {device}" in done.stderr
 
 
 @pytest.mark.parametrize(

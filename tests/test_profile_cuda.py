@@ -152,9 +152,12 @@ def test_cupti_is_free_again_after_a_profile(cuda):
 
 def test_what_ran_before_a_fault_is_written(cuda, python, tmp_path):
     wild = "spoc.compile_kernel(device, '__kernel void wild(long at) { *(__global int*)at = 1; }', 'wild')"
-    (tmp_path / "job.py").write_text(f"{RANGED}{wild}(8, grid=1, block=1)\ndevice.synchronize()")
+    (tmp_path / "job.py").write_text(
+        f"import time{RANGED}time.sleep(1)\n{wild}(8, grid=1, block=1)\ndevice.synchronize()"
+    )
     done = python("-m", "spoc", "profile", "-o", "p.json", "job.py", check=False)
     assert (done.returncode, done.stderr.count("Traceback")) == (1, 1)
+    assert "no time for 1 of the commands" in done.stdout
     assert {"early", "late"} <= {row.name for row in spoc.report.load(tmp_path / "p.json").profile.rows}
 
 

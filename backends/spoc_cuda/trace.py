@@ -94,6 +94,7 @@ class Trace:
             )
 
     def _record_calls(self, undo: contextlib.ExitStack) -> None:
+        """All are turned on, and most off again: turning single ones on does nothing once CUDA has started."""
         cupti, name = self._cupti, c_char_p()
         for kind, (domain, routine) in _CALL_KINDS.items():
             self._check(cupti.cuptiActivityEnable(kind))

@@ -3,6 +3,7 @@
 Name the parts to run: launches, pytorch, reports. By default it runs all that this machine can.
 """
 
+import contextlib
 import importlib.util
 import json
 import statistics
@@ -15,13 +16,14 @@ from pathlib import Path
 from common import interleaved, report
 
 import spoc
+from spoc.profiling.listening import deliver
 
 MARK = "__kernel void mark(__global int* x, int value) { x[0] = value; }"
 LAUNCHES = 2048
 
 
-def launches(device):
-    """Each reading includes the work of reading the times back, also what is left of it after the loop."""
+def launch_loop(device):
+    """Gives a function that takes one reading, in µs for each launch. `then` is timed too."""
     kernel, x = spoc.compile_kernel(device, MARK, "mark"), spoc.zeros(device, 1, "int32")
 
     def loop(then=lambda: None):
@@ -34,6 +36,34 @@ def launches(device):
         then()
         return (spent + time.perf_counter() - start) / LAUNCHES * 1e6
 
+    return loop
+
+
+@contextlib.contextmanager
+def in_another_process(*runner):
+    """Gives a function that takes the mean of some readings there."""
+    command = [sys.executable, *runner, __file__, "serve"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as other:
+
+        def reading(loops=1):
+            print(loops, file=other.stdin, flush=True)
+            return float(other.stdout.readline())
+
+        reading()
+        yield reading
+        other.communicate()
+
+
+def serve(device):
+    loop = launch_loop(device)
+    for line in sys.stdin:
+        print(statistics.mean(loop() for _ in range(int(line))), flush=True)
+
+
+def launches(device):
+    """Each reading includes the work of reading the times back, also what is left of it after the loop."""
+    loop = launch_loop(device)
+
     def with_statistics():
         spoc.reset_stats()
         with spoc.with_profiling():
@@ -43,57 +73,29 @@ def launches(device):
 
     def with_profile(cupti):
         with spoc.record_profile(cupti=cupti) as recording:
-            loop()  # CUPTI's first launches set up its buffers
-            spoc.profiling.listening.deliver()
-            us = loop(spoc.profiling.listening.deliver)
-        assert recording.profile.rows[0].calls == (recording.profile._timeline.launch_track >= 0).sum() == 2 * LAUNCHES
+            loop(deliver)  # CUPTI's first launches set up its buffers
+            us = loop(deliver)
+        profile = recording.profile
+        assert profile.rows[0].calls == (profile._timeline.launch_track >= 0).sum() == 2 * LAUNCHES
         return us
 
-    # "Off" has to be held against a process that never profiled, so the two take turns.
-    code = f"import runpy; runpy.run_path({__file__!r})['launches_on_demand']({device.id!r})"
-    with subprocess.Popen(
-        [sys.executable, "-c", code],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        cwd=Path(__file__).parent,
-    ) as other:
-
-        def never_on():
-            print(file=other.stdin, flush=True)
-            return float(other.stdout.readline())
-
-        never_on(), loop(), with_statistics()
-        contenders = {
-            "never on": never_on,
-            "off": loop,
-            "off again": loop,
-            "with_profiling": with_statistics,
-            "record_profile(cupti=False)": lambda: with_profile(False),
-        }
-        us = interleaved(contenders, 21)
+    with in_another_process() as never_on:
+        loop(), with_statistics()
+        contenders = {"never on": never_on, "off": loop, "off again": loop, "with_profiling": with_statistics}
+        us = interleaved(contenders | {"record_profile(cupti=False)": lambda: with_profile(False)}, 21)
+        noise = abs(us["off"] - us["off again"])
+        detail = f"{us['off']:.2f} against {us['never on']:.2f} µs; two readings of off differ by {noise:.2f}"
+        report("a launch with profiling off, less never on (µs)", us["off"] - us["never on"], detail=detail)
         if device.backend == "cuda":  # apart, since CUPTI stays loaded
             us |= interleaved({"record_profile()": lambda: with_profile(True)}, 9)
             after = interleaved({"never on": never_on, "off": loop}, 21)
-            report("off after CUPTI was used, less never on (µs)", after["off"] - after["never on"])
-        other.stdin.close()
-    noise = abs(us["off"] - us["off again"])
-    detail = f"{us['off']:.2f} against {us['never on']:.2f} µs; two readings of off differ by {noise:.2f}"
-    report("a launch with profiling off, less never on (µs)", us["off"] - us["never on"], detail=detail)
-    for name in list(us)[3:]:
-        report(f"added to a launch: {name} (µs)", us[name] - us["off"], at_most=8)
-
-
-def launches_on_demand(device_id):
-    device = spoc.get_device(device_id)
-    kernel, x = spoc.compile_kernel(device, MARK, "mark"), spoc.zeros(device, 1, "int32")
-    for _ in sys.stdin:
-        start = time.perf_counter()
-        for _ in range(LAUNCHES):
-            kernel(x, 1, grid=1, block=1)
-        spent = time.perf_counter() - start
-        device.synchronize()
-        print(spent / LAUNCHES * 1e6, flush=True)
+            report("the same, after CUPTI was used (µs)", after["off"] - after["never on"])
+        for name in list(us)[3:]:
+            report(f"added to a launch: {name} (µs)", us[name] - us["off"], at_most=8)
+        # Long readings, so that each has its share of the thread that sends the events.
+        with in_another_process("-m", "spoc", "profile") as profiled:
+            us = interleaved({"plain": lambda: never_on(8), "profiled": lambda: profiled(8)}, 5)
+        report("added to a launch: spoc profile (µs)", us["profiled"] - us["plain"], at_most=8)
 
 
 def pytorch():
@@ -174,6 +176,8 @@ def reports(device):
 
 if __name__ == "__main__":
     device = spoc.get_device()
+    if sys.argv[1:] == ["serve"]:
+        sys.exit(serve(device))
     has_pytorch = device.backend == "cuda" and importlib.util.find_spec("torch")
     parts = {"launches": lambda: launches(device), "reports": lambda: reports(device), "pytorch": pytorch}
     print(device.name, device.info.platform, device.info.driver)

@@ -55,10 +55,11 @@ def listen(sink: feed.Sink, cupti: bool) -> list[str]:
         return _notes.copy()
 
 
-def deliver(*, pairs_too: bool = True, traces_too: bool = True) -> None:
+def deliver(*, commands_too: bool = True, traces_too: bool = True) -> None:
     """Sends on whatever has finished."""
     with _delivering:
-        pending.read_finished(pairs_too=pairs_too)
+        if commands_too:
+            pending.read_finished()
         feed.send_host_slices()
         for trace in _traces if traces_too else ():
             trace.flush()

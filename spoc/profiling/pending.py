@@ -32,6 +32,7 @@ _COPIES = ("copy to host", "copy to device", "copy on device", "fill")
 
 commands: list[Command] = []
 next_look = _BATCH
+reads_by_launches = 0
 # Held while commands are read, which can mean waiting. Launches never wait for it.
 _reading = threading.Lock()
 _calls_sent = 0
@@ -39,11 +40,12 @@ _stream_of = operator.itemgetter(1)
 
 
 def read_older() -> None:
-    global next_look
+    global next_look, reads_by_launches
     if _reading.acquire(blocking=False):
         try:
             while (count := min(len(commands) - _LEFT, _BATCH)) >= _BATCH // 2 and _are_done(commands[:count]):
                 _read(count)
+                reads_by_launches += 1
         finally:
             next_look = len(commands) + _BATCH
             _reading.release()

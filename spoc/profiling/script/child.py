@@ -13,13 +13,13 @@ from typing import Any, NoReturn
 
 import attrs
 
-from spoc.profiling import listening
+from spoc.profiling import listening, pending
 from spoc.profiling.batch import Batch
 from spoc.profiling.device_record import describe_device
 from spoc.profiling.script import wire
 
 # Often, since a wild write on a CPU device kills the process. A driver's trace costs more to flush.
-_PERIOD_SECS, _TRACE_PERIOD_SECS = 0.02, 0.25
+_PERIOD_SECS, _TRACE_PERIOD_SECS = 0.02, 0.1
 _LAST_WORDS_SECS = 2.0
 
 
@@ -36,14 +36,18 @@ class _Sender:
         self.post = self._outbox.append
 
     def run(self) -> None:
-        traces_due = 0.0
+        traces_due, reads = 0.0, 0
         while self._pipe is not None:
             self._wake.wait(_PERIOD_SECS)
             self._wake.clear()
             waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
             if traces_too := bool(waiting) or time.monotonic() > traces_due:
                 traces_due = time.monotonic() + _TRACE_PERIOD_SECS
-            listening.deliver(pairs_too=False, traces_too=traces_too)
+            # While launches come thick and fast they read their own times, and a second thread would slow them.
+            is_busy, reads = reads != pending.reads_by_launches, pending.reads_by_launches
+            if waiting or not is_busy:
+                pending.read_finished(pairs_too=False)
+            listening.deliver(commands_too=False, traces_too=traces_too)
             for _ in range(len(self._outbox)):
                 self._write(self._outbox.popleft())
             for sent in waiting:

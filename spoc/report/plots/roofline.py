@@ -30,7 +30,7 @@ def _draw_device(axes: Axes, device: str, points: list[Point], colours: Mapping[
     for flops, bandwidth in roofs:
         axes.plot([least, flops / bandwidth, most], [least * bandwidth, flops, flops], color=INK, linewidth=1.4)
         text = f"{flops:,.0f} GFLOP/s; {bandwidth:,.0f} GB/s"
-        axes.annotate(text, (most, flops), (-2, 4), textcoords="offset points", ha="right", fontsize=8.5, color=INK)
+        axes.annotate(text, (most, flops), (-2, 8), textcoords="offset points", ha="right", fontsize=8.5, color=INK)
     for at, point in enumerate(points):
         flops, bandwidth = _roof(point)
         rate = point.flops_per_second / 1e9
