@@ -46,7 +46,8 @@ class Line:
             self._tasks.add(task)
         try:
             with _as_lost():
-                if error := task.exception(timeout):  # which waits, and fetches nothing
+                error: BaseException | None = task.exception(timeout)  # which waits, and fetches nothing
+                if error:
                     raise error
                 if task.cancelled():
                     raise ConnectionError("it was cancelled")
