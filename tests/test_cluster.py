@@ -199,6 +199,19 @@ def test_a_scheduler_with_no_workers_says_so(one_device, new_tuner, cluster, mon
         new_tuner(one_device).tune(problem(), cluster=cluster.client)
 
 
+def test_a_worker_that_does_not_answer_is_named(one_device, new_tuner, cluster, monkeypatch):
+    monkeypatch.setattr(members, "PATIENCE_SECS", 0.5)
+    pids = cluster.pids().values()
+    try:
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        with pytest.raises(spoc.UnavailableError, match=r"(?s)can be used(.*- w\d .*has not answered){2}"):
+            new_tuner(one_device).tune(problem(), cluster=cluster.client)
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
+
+
 def test_an_address_where_nothing_listens_fails(command):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

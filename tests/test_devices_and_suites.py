@@ -2,12 +2,17 @@
 
 import json
 
+import attrs
+import cloudpickle
 import numpy as np
 import pytest
 from tuning_problems import GOOD, HALF, problem, statuses
 
 import spoc
 from spoc.tuning.fleet.local import choose_devices
+from spoc.tuning.remote_device import RemoteDevice
+from spoc.tuning.subjects import CallableSubject
+from spoc.tuning.workload import CallableWorkload
 
 
 def test_devices_are_named_in_any_of_these_ways(one_device):
@@ -54,6 +59,14 @@ def test_identical_devices_share_one_search(python, tmp_path):
         print(json.dumps([len(result.by_device), len(result.workers), len(result.trials), failed]))
     """
     assert json.loads(python("-", code=script, env={"POCL_DEVICES": "pthread pthread"}).stdout) == [1, 2, 12, [5]]
+
+
+def test_a_function_that_runs_on_other_hardware_than_is_timed_is_an_error(one_device):
+    other = RemoteDevice(one_device.backend, attrs.evolve(one_device.info, hardware_id="other"), "")
+    other.synchronize = lambda: None
+    build = cloudpickle.dumps(lambda params: lambda: spoc.zeros(one_device, 4))
+    with pytest.raises(spoc.TuningError, match="Create its tensors inside build"):
+        CallableSubject(other, CallableWorkload(pickled_build=build, expected=None)).load({}).run_afresh()
 
 
 def test_an_interrupted_suite_resumes(one_device, new_tuner, tmp_path):

@@ -1,6 +1,5 @@
 """A Dask cluster's workers, which may join and leave at any time."""
 
-import concurrent.futures
 import contextlib
 import functools
 import pkgutil
@@ -32,6 +31,13 @@ class _Worker(NamedTuple):
     name: str
     line: Line
     joining: Future[Member]
+    greeted: float
+
+    def fault(self) -> str:
+        if self.joining.done():
+            return str(self.joining.exception() or "").replace("\n", " ")
+        is_late = time.monotonic() - self.greeted > members.PATIENCE_SECS
+        return f"It has not answered in {members.PATIENCE_SECS:g} s. It is used if it does." * is_late
 
 
 class ClusterFleet:
@@ -65,7 +71,7 @@ class ClusterFleet:
 
     def _greet(self, address: str, alias: object) -> _Worker:
         name, line = address if alias in (None, address) else f"{alias} ({address})", Line(self._client, address)
-        return _Worker(name, line, in_background(self._enrol, address, name, line))
+        return _Worker(name, line, in_background(self._enrol, address, name, line), time.monotonic())
 
     def _enrol(self, address: str, name: str, line: Line) -> Member:
         ours = pkgutil.resolve_name(_VERSION)
@@ -96,14 +102,14 @@ class ClusterFleet:
 
     def _call_the_roll(self) -> None:
         deadline = time.monotonic() + members.PATIENCE_SECS
-        while time.monotonic() < deadline:
+        while True:
             self._require_scheduler()
-            joinings = [worker.joining for worker in self._workers.values()]
-            if not joinings:
-                time.sleep(0.02)
-            elif not concurrent.futures.wait(joinings, _LOOK_AGAIN_SECS).not_done:
+            workers = self._workers.values()
+            is_answered = all(worker.joining.done() or worker.fault() for worker in workers)
+            if is_answered and (workers or time.monotonic() > deadline):
                 break
-        if not self._workers:
+            time.sleep(0.01)
+        if not workers:
             raise UnavailableError(
                 f"The Dask scheduler at {self._address} has no workers, and none came in {members.PATIENCE_SECS:g} s.",
                 f"Start one for each GPU: SPOC_DEVICE=cuda:0 dask worker {self._address} --nworkers 1",
@@ -126,11 +132,7 @@ class ClusterFleet:
         return [joining.result() for joining in joinings if joining.done() and not joining.exception()]
 
     def left_out(self) -> Mapping[str, str]:
-        return {
-            worker.name: str(error).replace("\n", " ")
-            for worker in self._workers.values()
-            if worker.joining.done() and (error := worker.joining.exception())
-        }
+        return {worker.name: fault for worker in self._workers.values() if (fault := worker.fault())}
 
     def close(self) -> None:
         self._is_closed.set()

@@ -46,8 +46,7 @@ class Line:
             self._tasks.add(task)
         try:
             with _as_lost():
-                error: BaseException | None = task.exception(timeout)  # which waits, and fetches nothing
-                if error:
+                if error := task.exception(timeout):  # which waits, and fetches nothing
                     raise error
                 if task.cancelled():
                     raise ConnectionError("it was cancelled")
@@ -58,8 +57,8 @@ class Line:
 
     def ask(self, *request: Any, label: str = "", data: Sequence[Any] = (), timeout: float | None = None) -> Any:
         answer = self.run(label or request[0], serve, pickle.dumps(request), *data, timeout=timeout)
-        has_worked, value = (True, None) if answer is None else pickle.loads(answer)
-        if not has_worked:
+        value = None if answer is None else pickle.loads(answer)
+        if isinstance(value, Exception):
             raise value
         return value
 

@@ -35,12 +35,12 @@ def serve(request: bytes, *data: bytes) -> bytes | None:
     secede()  # it only waits for a child, so even a worker with one thread compiles while it times
     try:
         command, *args = pickle.loads(request)  # from a client, which can run any code here anyway
-        answer = True, _COMMANDS[command](*args, *data)
+        answer = _COMMANDS[command](*args, *data)
     except (Failure, Lost, SpocError) as error:
-        answer = False, error
+        answer = error
     except Exception as error:
-        answer = False, TuningError(f"It failed with {error!r}.\n{traceback.format_exc(limit=-3)}")
-    return None if answer[1] is None else pickle.dumps(answer)
+        answer = TuningError(f"It failed with {error!r}.\n{traceback.format_exc(limit=-3)}")
+    return None if answer is None else pickle.dumps(answer)
 
 
 def _device_for(wish: Wish) -> Device:
