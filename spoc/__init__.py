@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from spoc import bench, compat, ops, profiling, report, tuning
     from spoc.autotuning import autotune
-    from spoc.compiler import Kernel, compile_kernel
+    from spoc.compiler import Kernel, PassConfigKey, PassContext, Resources, compile_kernel
     from spoc.device import Device, Stream, use_stream
     from spoc.discovery import get_device, list_devices
     from spoc.errors import (
@@ -132,12 +132,15 @@ __all__ = [
     "MemoryKind",
     "Operation",
     "OutOfMemoryError",
+    "PassConfigKey",
+    "PassContext",
     "PlatformInfo",
     "Problem",
     "Profile",
     "ProfileRow",
     "Profiler",
     "Recording",
+    "Resources",
     "SpocError",
     "SpocWarning",
     "Stream",

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from spoc.protocol import MEMORY, QUEUE, Dim3, Parameter, Passing
+from spoc.protocol import COMPILER, MEMORY, QUEUE, Dim3, Flag, Parameter, Passing
 
 __all__ = [
     "ACTIVITY",
@@ -19,6 +19,7 @@ __all__ = [
     "CAPTURE_RANGE",
     "COMMAND",
     "COMMAND_TIMES",
+    "COMPILER_FLAGS",
     "FOREIGN_MEMORY",
     "FOREIGN_QUEUES",
     "GRAPH",
@@ -75,6 +76,16 @@ class LAUNCHERS(Protocol):
 
         If `struct` cannot pack one, its error passes through, and nothing is queued.
         """
+
+
+class COMPILER_FLAGS(Protocol):
+    """On a compiler."""
+
+    def spell(self, flag: Flag, value: Any) -> Sequence[str] | None:
+        """The compiler's own words for this, or None if it has none."""
+
+    def with_flags(self, flags: Sequence[str], *, keeps_assembly: bool) -> COMPILER:
+        """A compiler that adds these, and whose fingerprint covers them."""
 
 
 class COMMAND(Protocol):

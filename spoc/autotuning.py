@@ -9,6 +9,7 @@ import numpy as np
 
 from spoc import checks
 from spoc.compiler.kernel import Kernel
+from spoc.compiler.pass_context import NOTHING_SET, PassContext
 from spoc.compiler.source import SourceLike
 from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError
@@ -61,6 +62,8 @@ class Autotuned:
                 traits += arg._token, arg._shape, seen.index(seen[-1])  # a buffer given twice is another case
             else:
                 traits.append(arg if kind is int else kind if kind is float else _trait(arg))
+        if (context := PassContext.current()) is not NOTHING_SET:
+            traits.append(context)
         key = tuple(traits)
         kernel, grid, block, shared_bytes = self._launches.get(key) or self._first_call(key, args, stream)
         kernel(*args, grid=grid, block=block, stream=stream, shared_bytes=shared_bytes)
@@ -157,6 +160,7 @@ def autotune(
         "include_dirs",
         "objective",
         "key",
+        "compiler_options",
     }:
         raise ArgumentTypeError(f"autotune takes no argument {', '.join(sorted(unknown))}. See help(spoc.autotune).")
     if options.get("expected") is not None and not callable(options["expected"]):

@@ -30,6 +30,7 @@ __all__ = [
     "DeviceInfo",
     "DeviceKind",
     "Feature",
+    "Flag",
     "Language",
     "Parameter",
     "Passing",
@@ -129,6 +130,21 @@ class Binary:
     parameters: tuple[Parameter, ...]
     log: str
     compile_secs: float = 0.0
+    flags: tuple[str, ...] = ()
+    """Those that were asked for, beyond the backend's own."""
+    report: str = ""
+    """What NVIDIA's assembler says of the kernel's resources. spoc moves it here from the log."""
+    assembly: str = ""
+    """PTX, if it was asked for."""
+
+
+class Flag(StrEnum):
+    """What a compiler can be asked for, if it has `spoc.abilities.COMPILER_FLAGS`."""
+
+    FAST_MATH = "fast_math"
+    REGISTER_USAGE = "register_usage"
+    REPORT = "report"
+    LINE_INFO = "line_info"
 
 
 @frozen(kw_only=True, cache_hash=True)

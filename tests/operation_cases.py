@@ -4,8 +4,8 @@ import math
 import random
 
 import attrs
-import fake_backend
 import numpy as np
+from hypothesis import settings
 from hypothesis import strategies as st
 
 import spoc
@@ -17,11 +17,10 @@ from spoc.ops.draft import draft_for
 from spoc.ops.elementwise import _case_for as elementwise_case
 from spoc.ops.layer_norm import LayerNorm
 from spoc.ops.matmul.case import Matmul
-from spoc.ops.problem import candidates_of
+from spoc.ops.ranking import candidates_of
 from spoc.ops.reduction import Reduction
 from spoc.ops.softmax import Softmax
 from spoc.ops.transpose import Transpose
-from spoc.protocol import Language
 from spoc.tuning.checking import find_difference
 
 TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-5, "float64": 1e-13}
@@ -29,20 +28,8 @@ DTYPES = list(TOLERANCES)
 dtypes = st.sampled_from(DTYPES)
 sizes = st.one_of(st.integers(1, 200), st.integers(1, 40).map(lambda size: 8 * size))
 offsets = st.sampled_from([0, 0, 1])
-
-HOPPER = attrs.evolve(
-    fake_backend.INFO,
-    kind=spoc.DeviceKind.GPU,
-    language=Language.CUDA_CPP,
-    features=frozenset(spoc.Feature),
-    compute_units=132,
-    max_threads_per_block=1024,
-    max_shared_bytes=227 << 10,
-)
-AMPERE = attrs.evolve(
-    HOPPER, features=HOPPER.features - {spoc.Feature.WARPGROUP_MMA}, compute_units=108, max_shared_bytes=163 << 10
-)
-DESCRIPTIONS = {"sm_80": AMPERE, "sm_90a": HOPPER}
+# Each example compiles a kernel, which a CPU's drivers do slowly.
+few = settings(max_examples=10 if any(device.info.kind == "gpu" for device in spoc.list_devices()) else 3)
 
 
 def _size(rng, most):
@@ -127,11 +114,19 @@ def assert_close(actual, exact, dtype, size=1.0):
     np.testing.assert_allclose(actual.astype(np.float64), exact, rtol=tolerance, atol=tolerance * size)
 
 
-def check_configuration(device, case, setting, params):
+class Unguarded:
+    """An allocation of its own, so that a sanitizer sees the first step past it."""
+
+    def __init__(self, device, array):
+        self.view = spoc.to_device(device, array)
+        self.numpy = self.view.numpy
+
+
+def check_configuration(device, case, setting, params, place=Guarded):
     inputs, expected, tolerance = case.example(np.random.default_rng(1))
-    out = Guarded.output(device, case.shapes[0], case.dtype)
+    out = place(device, np.full(case.shapes[0], np.nan, spoc.device_dtype(case.dtype)))
     plan = load_plan(device, draft_for(case, setting, params).plan, options.default_cache_dir())
-    plan([out.view, *(among_nans(device, x) if isinstance(x, np.ndarray) else x for x in inputs)])
+    plan([out.view, *(place(device, x).view if isinstance(x, np.ndarray) else x for x in inputs)])
     assert np.isfinite(expected.astype(np.float32)).all()
     assert find_difference(out.numpy(), expected, tolerance) is None, (case, params)
 

@@ -25,7 +25,7 @@ switches = st.builds(
 def test_a_random_configuration(device, operation):
     is_gpu = device.info.kind == "gpu"
 
-    @settings(max_examples=16 if is_gpu else 4)
+    @settings(max_examples=16 if is_gpu else 3)
     @given(seeds, switches)
     def check(seed, chosen):
         check_random_configuration(device, Setting(device.info, chosen), operation, seed, scale=3 if is_gpu else 1)

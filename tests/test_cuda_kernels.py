@@ -4,11 +4,12 @@ import random
 from pathlib import Path
 
 import pytest
-from operation_cases import DESCRIPTIONS, DTYPES, random_case
+from operation_cases import DTYPES, random_case
 
 import spoc
+from spoc.compiler.targets import target_for
 from spoc.ops.draft import draft_for
-from spoc.ops.problem import candidates_of
+from spoc.ops.ranking import candidates_of
 from spoc.ops.setting import Setting
 from spoc.testing import test_language
 
@@ -45,7 +46,7 @@ def test_the_portable_subset(nvrtc, target):
 
 @pytest.mark.parametrize("operation", list(spoc.Operation))
 def test_each_kernel_of_each_operation(nvrtc, target, operation):
-    rng, setting = random.Random(0), Setting(DESCRIPTIONS[target])
+    rng, setting = random.Random(0), Setting(target_for(target)[1])
     for dtype in DTYPES[target == "sm_80" :: 2]:
         case = random_case(operation, rng, dtype)
         for params in {c.params.get("KERNEL"): c.params for c in candidates_of(case, setting)}.values():

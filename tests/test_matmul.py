@@ -2,9 +2,9 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from operation_cases import Guarded, among_nans, assert_close, dtypes, normal, offsets, sizes
+from operation_cases import Guarded, among_nans, assert_close, dtypes, few, normal, offsets, sizes
 
 import spoc
 
@@ -26,7 +26,7 @@ def assert_product(actual, a, b):
     assert_close(actual, a.astype(np.float64) @ b.astype(np.float64), a.dtype.name, a.shape[-1] ** 0.5)
 
 
-@settings(max_examples=10)
+@few
 @given(sizes, sizes, sizes, dtypes, st.tuples(offsets, offsets, offsets), st.booleans(), st.booleans())
 def test_matmul_equals_numpys(device, m, n, k, dtype, shifts, turn_a, turn_b):
     a, b = operands(m, n, k, dtype)

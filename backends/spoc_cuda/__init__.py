@@ -1,6 +1,6 @@
 """spoc's CUDA backend: the driver API and NVRTC, through cuda-python's bindings."""
 
-from spoc_cuda.compiler import create_compiler
+from spoc_cuda.compiler import compiler_for_target, create_compiler
 from spoc_cuda.context import create_context
 from spoc_cuda.discovery import list_devices
 from spoc_cuda.events import Event as EVENT
@@ -12,6 +12,7 @@ from spoc_cuda.trace import open_trace
 __all__ = [
     "EVENT",
     "EVENT_PAIR",
+    "compiler_for_target",
     "create_compiler",
     "create_context",
     "list_devices",

@@ -3,19 +3,24 @@
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from cuda import pathfinder
 from cuda.bindings import nvrtc
 
-from spoc.errors import CompileError, DeviceError, UnavailableError
-from spoc.protocol import Binary
+from spoc.errors import ArgumentError, CompileError, DeviceError, UnavailableError
+from spoc.protocol import Binary, Flag
 from spoc_cuda import signature
 from spoc_cuda.discovery import driver_version, list_devices
 
 _INSTALL = f'Run: {sys.executable} -m pip install --upgrade "cuda-toolkit[nvrtc,cudart,cccl]>=13,<14"'
+_SPELLINGS = {
+    Flag.FAST_MATH: "--use_fast_math",
+    Flag.REGISTER_USAGE: "--ptxas-options=--register-usage-level={}",
+    Flag.LINE_INFO: "--generate-line-info",
+}
 
 
 def _call(routine: Callable[..., Any], *args: Any) -> Any:
@@ -56,20 +61,37 @@ def _stamp(path: str | Path | None) -> str:
 class Compiler:
     """Compiles for one target, such as "sm_80", "sm_90a" or (to PTX) "compute_90"."""
 
-    def __init__(self, target: str) -> None:
+    def __init__(self, target: str, flags: Sequence[str] = (), keeps_assembly: bool = False) -> None:
         version = _nvrtc_version()
+        self._target, self._flags, self._keeps_assembly = target, tuple(flags), keeps_assembly
         self._to_ptx = target.startswith("compute_")
         self._options = [
             f"--gpu-architecture={target}",
-            "--std=c++17",
+            *([] if any(flag.startswith(("-std", "--std")) for flag in flags) else ["--std=c++17"]),
+            # The assembler reports only when it runs, and NVRTC's own cache would skip it.
+            "--ptxas-options=--verbose",
+            "--no-cache",
             "--device-as-default-execution-space",
             *(["--device-int128"] if sys.platform == "linux" else []),
             *(f"--include-path={folder}" for folder in _header_folders()),
+            *flags,
         ]
         library = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
         stamps = [_stamp(path) for path in (library, *_header_folders())]
         self.identity = f"nvrtc {version} {target}"
-        self.fingerprint = "\n".join([self.identity, *self._options, *stamps, signature.header()])
+        self.fingerprint = "\n".join([self.identity, *self._options, *stamps, str(keeps_assembly), signature.header()])
+
+    def spell(self, flag: Flag, value: Any) -> Sequence[str] | None:
+        if self._to_ptx and flag in (Flag.REGISTER_USAGE, Flag.REPORT):  # the driver assembles, later
+            return None
+        return [_SPELLINGS[flag].format(value)] if flag in _SPELLINGS else []
+
+    def with_flags(self, flags: Sequence[str], *, keeps_assembly: bool) -> "Compiler":
+        if any(flag.strip() in ("--restrict", "-restrict") for flag in flags):
+            raise ArgumentError(
+                "NVRTC would keep --restrict for every later kernel of this process. Mark pointers spoc_restrict."
+            )
+        return Compiler(self._target, flags, keeps_assembly)
 
     def compile(self, source: str, name: str) -> Binary:
         program = _call(nvrtc.nvrtcCreateProgram, (signature.header() + source).encode(), b"kernel", 0, [], [])
@@ -89,11 +111,15 @@ class Compiler:
         if status:
             raise _explain(text, name)
         symbol, described = (_call(nvrtc.nvrtcGetLoweredName, program, e).decode() for e in expressions)
-        if self._to_ptx:
-            image = _read(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
-        else:
-            image = _read(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
-        return Binary(image=image, symbol=symbol, parameters=signature.parse(described), log=text)
+        ptx = _read(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+        return Binary(
+            image=ptx if self._to_ptx else _read(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
+            symbol=symbol,
+            parameters=signature.parse(described),
+            log=text,
+            flags=self._flags,
+            assembly=ptx.rstrip(b"\0").decode(errors="replace") if self._keeps_assembly else "",
+        )
 
 
 def _explain(log: str, name: str) -> CompileError:
@@ -130,3 +156,13 @@ def create_compiler(index: int) -> Compiler:
     capability = int(list_devices()[index].architecture.removeprefix("sm_"))
     version = _nvrtc_version()
     return Compiler(choose_target(capability, _call(nvrtc.nvrtcGetSupportedArchs), version, driver_version()))
+
+
+def compiler_for_target(target: str) -> Compiler:
+    _nvrtc_version()
+    supported = _call(nvrtc.nvrtcGetSupportedArchs)
+    capability = int(target.removeprefix("sm_").rstrip("af"))
+    if capability not in supported or (target.endswith("a") and capability < 90):
+        known = ", ".join(f"sm_{known}{'a' if known >= 90 else ''}" for known in supported)
+        raise ArgumentError(f"This NVRTC cannot compile for {target}. Choose from: {known}.")
+    return Compiler(target)

@@ -41,9 +41,10 @@ class Function:
     def _load(self) -> Any:
         driver = self._driver
         try:
-            return build(driver, cl._cl._Program(driver.context, [driver.device], [self._binary.image]))
+            program = cl._cl._Program(driver.context, [driver.device], [self._binary.image])
+            return build(driver, program, flags=self._binary.flags)
         except (cl.Error, CompileError):  # some drivers cannot read their own binaries
-            return build_source(driver, self._source)
+            return build_source(driver, self._source, flags=self._binary.flags)
 
     def _info(self, key: Any) -> Any:
         return self._kernel.get_work_group_info(key, self._driver.device)
@@ -89,7 +90,7 @@ class Function:
             )
         declared += [f"ulong spoc_offset_{slot}" for slot in self._slots]
         wrapper = f"__kernel void spoc_view({', '.join(declared)}) {{ {self._binary.symbol}({', '.join(passed)}); }}"
-        return build_source(self._driver, f"{self._source}\n{wrapper}\n")
+        return build_source(self._driver, f"{self._source}\n{wrapper}\n", flags=self._binary.flags)
 
     def destroy(self) -> None:
         """pyopencl releases the kernel with its last reference, and queued launches keep it alive."""

@@ -1,7 +1,9 @@
 """What the operations' benchmarks share: tuning, checking against float64, and timing in turn."""
 
 import functools
+import statistics
 import tempfile
+import time
 
 import numpy as np
 from common import interleaved
@@ -30,19 +32,25 @@ def device_timer(device, run):
     return functools.partial(spoc.bench.do_bench, run, 0, 0, 1, 3, device=device, return_mode="median")
 
 
-def host_timer(run, repeats=5):
-    return lambda: min(spoc.cpu_timed(run)[1] for _ in range(repeats))
+def host_timer(run, repeats=9):
+    def read():
+        time.sleep(0.2)  # the last contender's threads spin for a while, on the cores that this one needs
+        return statistics.median(spoc.cpu_timed(run)[1] for _ in range(repeats))
+
+    return read
 
 
-def race(contenders, exact, dtype, rounds=11):
+def race(contenders, exact, dtype, rounds=11, also=None):
     """Median ms by name. A contender is a device and a function that returns its result, as a tensor or a buffer."""
     import torch
 
     for name, (device, run) in contenders.items():
         result = run()
-        tensor = torch.from_dlpack(result) if device.backend == "cuda" else torch.from_numpy(result.numpy()).cuda()
-        check(name, tensor.double().reshape(exact.shape), exact, dtype)
-    return interleaved({name: device_timer(*contender) for name, contender in contenders.items()}, rounds)
+        if isinstance(result, spoc.Buffer):
+            result = torch.from_dlpack(result) if device.backend == "cuda" else torch.from_numpy(result.numpy()).cuda()
+        check(name, result.double().reshape(exact.shape), exact, dtype)
+    timers = {name: device_timer(*contender) for name, contender in contenders.items()}
+    return interleaved(timers | (also or {}), rounds)
 
 
 def geometric_mean(values):

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import spoc
-from spoc.cli import cache, devices, profile, report, tune
+from spoc.cli import cache, compiling, devices, profile, report, tune
 from spoc.cli.common import new_app
 
 app = new_app("Time, profile and tune GPU kernels on CUDA and OpenCL.")
@@ -14,6 +14,7 @@ app.command()(devices.doctor)
 # So that a negative size reaches our own check, and is not taken for an option.
 app.command(context_settings={"ignore_unknown_options": True})(tune.tune)
 app.command(context_settings=profile.SETTINGS)(profile.profile)
+app.command("compile")(compiling.compile_file)
 app.command()(report.report)
 app.command()(report.compare)
 app.add_typer(cache.app, name="cache")

@@ -15,8 +15,7 @@ from spoc.cli.outputs import HtmlOption, Outputs, SaveOption, tuning_results
 from spoc.cli.tune_output import print_suite, print_tuned
 from spoc.device import Device
 from spoc.errors import ArgumentError, TuningError
-from spoc.ops.case import Definition
-from spoc.ops.catalogue import definitions, find_definition, problem_for
+from spoc.ops.catalogue import definitions, find_definition, problem_for, sizes_from
 from spoc.tuner import KernelTuner
 from spoc.tuning import Problem, Space, Trial, TuningConfig, formats
 from spoc.tuning.fleet.local import choose_devices
@@ -98,7 +97,7 @@ def tune(
         _replay(replay, file.problem.space if file else None, config, strategy, warm_start, t4, json)
         return
 
-    shape = _sizes(operation, sizes) if operation else []
+    shape = sizes_from(operation, sizes) if operation else []
     tuner, devices = _tuner_and_devices(config, device, cluster)
     options: dict[str, Any] = {"retune": retune, "strategy": strategy}
     if suite is not None:
@@ -207,15 +206,3 @@ def _fastest(trials: list[Trial], which: str) -> Trial:
     if not working:
         raise TuningError(f"Of the {len(trials)} results {which}, none has a time. Replay more results.")
     return min(working, key=lambda trial: trial.time_ms or 0)
-
-
-def _sizes(operation: Definition, words: list[str] | None) -> list[int]:
-    try:
-        sizes = [int(word) for word in words] if words else list(operation.usual_shape)
-    except ValueError:
-        sizes = []
-    if len(sizes) not in operation.ranks:
-        raise ArgumentError(
-            f"{operation.name} takes whole numbers, as {operation.input_shape}, and got: {' '.join(words or ())}"
-        )
-    return sizes

@@ -12,13 +12,17 @@ from typing import Any
 import attrs
 import numpy as np
 
-from spoc import options
 from spoc.compiler import cache, translate
+from spoc.compiler.dumping import dump
 from spoc.compiler.kernel import Kernel
+from spoc.compiler.options import DEFAULT_OPTIONS, CompileOptions, checked_flags, lowered, options_of, warn_of_idle_keys
+from spoc.compiler.pass_context import PassContext
+from spoc.compiler.resources import split_log
 from spoc.compiler.source import PathLike, Source, SourceLike, has_computed_include, read_source
 from spoc.compiler.syntax import find_kernels, mask, parameter_names
 from spoc.device import Device, require_device
 from spoc.errors import ArgumentError, ArgumentTypeError, CompileError, UnsupportedError
+from spoc.options import default_cache_dir
 from spoc.protocol import COMPILER, Binary, Language, Passing
 
 _MOST_LOADED = 256
@@ -31,14 +35,26 @@ def compile_kernel(
     defines: Mapping[str, Any] | None = None,
     *,
     include_dirs: Sequence[PathLike] = (),
+    pass_configs: Mapping[Any, Any] | None = None,
+    compiler_options: Sequence[str] | str = (),
 ) -> Kernel:
     """Compiles the kernel called `name`, or finds it in the cache.
 
     `source` is text, a Path, or a dict from backend to either. OpenCL C runs on every backend, and
-    CUDA C++ on CUDA. Each of `defines` becomes a macro.
+    CUDA C++ on CUDA. Each of `defines` becomes a macro. `pass_configs` replaces the current `PassContext`.
+    `compiler_options` reach the device's compiler as they are.
     """
-    read = read_source(source, require_device(device).backend, include_dirs)
-    return build_kernel(device, prepare(read, device.info.language, defines), name, options.default_cache_dir())
+    context = PassContext.current() if pass_configs is None else PassContext(pass_configs)
+    options = options_of(context, checked_flags(compiler_options))
+    read = lowered(read_source(source, require_device(device).backend, include_dirs), context)
+    text = prepare(read, device.info.language, defines, options)
+    warn_of_idle_keys(context, text_of(read, defines), device._compiler)
+    return build_kernel(device, text, name, default_cache_dir(), options)
+
+
+def text_of(source: Source, defines: Mapping[str, Any] | None) -> str:
+    """All that the user wrote."""
+    return "".join(f"#define {name} {value}\n" for name, value in (defines or {}).items()) + source.text
 
 
 def macro_text(name: Any, value: Any) -> str:
@@ -60,12 +76,14 @@ def macro_text(name: Any, value: Any) -> str:
     return value
 
 
-def prepare(source: Source, target: Language, defines: Mapping[str, Any] | None) -> str:
+def prepare(
+    source: Source, target: Language, defines: Mapping[str, Any] | None, options: CompileOptions = DEFAULT_OPTIONS
+) -> str:
     """The whole text that the compiler of a device with this language sees."""
     if not isinstance(defines, Mapping | None):
         raise ArgumentTypeError(f'defines must be a dict such as {{"TILE": 4}}, not {defines!r}.')
     lines = sorted(f"#define {name} {macro_text(name, value)}\n" for name, value in (defines or {}).items())
-    macros = '#line 1 "<defines>"\n' + "".join(lines) + _own_macros(target)
+    macros = '#line 1 "<defines>"\n' + "".join(lines) + _own_macros(target, options)
     if source.language is target:
         return macros + source.text
     if target is not Language.CUDA_CPP:
@@ -76,18 +94,24 @@ def prepare(source: Source, target: Language, defines: Mapping[str, Any] | None)
     return translate.prelude() + translate.to_cuda(macros) + translate.to_cuda(source.text)
 
 
-def _own_macros(target: Language) -> str:
+def _own_macros(target: Language, options: CompileOptions) -> str:
     wide, restrict = ("long long", "__restrict__") if target is Language.CUDA_CPP else ("long", "restrict")
-    return (
-        f"#if defined(SPOC_INDEX_BITS) && SPOC_INDEX_BITS == 64\n#define spoc_index {wide}\n"
-        f"#else\n#define spoc_index int\n#endif\n#define spoc_restrict {restrict}\n"
-    )
+    index = wide if options.index_bits == 64 else "int"
+    return f"#define spoc_index {index}\n#define spoc_restrict {restrict if options.no_alias else ''}\n"
 
 
-def compile_binary(compiler: COMPILER, text: str, name: str, cache_dir: Path | None) -> Binary:
+def _reads_unseen_files(text: str, options: CompileOptions) -> bool:
+    """No key covers such a file, so the kernel cannot be cached."""
+    return has_computed_include(text) or any(re.match(r"\s*-(I|-?(pre-)?include)", flag) for flag in options.raw_flags)
+
+
+def compile_binary(
+    compiler: COMPILER, text: str, name: str, cache_dir: Path | None, options: CompileOptions = DEFAULT_OPTIONS
+) -> Binary:
     """Compiles prepared text, through the disk cache. It needs no open device."""
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][\w:]*(<[^\n;{}]*>)?", name, re.A):
         raise ArgumentError(f"{name!r} cannot be a kernel's name. Pass the function's name as text.")
+    compiler = options.applied_to(compiler)
     key = cache.key_for(compiler.fingerprint, name, text)
     if cache_dir is not None and (binary := cache.load(cache_dir, key)):
         return binary
@@ -107,8 +131,9 @@ def compile_binary(compiler: COMPILER, text: str, name: str, cache_dir: Path | N
         parameters
     ):
         parameters = tuple(attrs.evolve(p, name=written) for p, written in zip(parameters, names, strict=True))
-    binary = attrs.evolve(binary, parameters=parameters, compile_secs=time.perf_counter() - start)
-    if cache_dir is not None and not has_computed_include(text):
+    (log, report), secs = split_log(binary.log), time.perf_counter() - start
+    binary = attrs.evolve(binary, parameters=parameters, log=log, report=report, compile_secs=secs)
+    if cache_dir is not None and not _reads_unseen_files(text, options):
         cache.save(cache_dir, key, binary)
     return binary
 
@@ -117,16 +142,21 @@ class _Loaded:
     """The kernels used last. Loading is slow, and unloading waits for the device."""
 
     def __init__(self, device: Device) -> None:
-        self.kernels: dict[tuple[str, str, Path], Kernel] = {}
+        self.kernels: dict[tuple[str, str, Path, CompileOptions], Kernel] = {}
         self.lock = threading.Lock()
 
 
-def build_kernel(device: Device, text: str, name: str, cache_dir: Path) -> Kernel:
-    loaded, key = device._part(_Loaded), (text, str(name), cache_dir)
+def build_kernel(
+    device: Device, text: str, name: str, cache_dir: Path, options: CompileOptions = DEFAULT_OPTIONS
+) -> Kernel:
+    loaded, key = device._part(_Loaded), (text, str(name), cache_dir, options)
     with loaded.lock:
         kernel = loaded.kernels.pop(key, None)
-    if kernel is None or has_computed_include(text):
-        kernel = Kernel(device, name, compile_binary(device._compiler, text, name, cache_dir), text)
+    if kernel is None or _reads_unseen_files(text, options):
+        binary = compile_binary(device._compiler, text, name, cache_dir, options)
+        kernel = Kernel(device, name, binary, text, options.is_verbose)
+    if options.output_dir or options.layout_formats:
+        print(dump(name, text, device.info.language, kernel._binary, options)[1], end="")
     with loaded.lock:
         loaded.kernels[key] = kernel
         if len(loaded.kernels) > _MOST_LOADED:

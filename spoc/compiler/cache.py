@@ -17,7 +17,7 @@ import attrs
 from spoc.errors import SpocWarning
 from spoc.protocol import Binary, Parameter, Passing
 
-_LAYOUT = 1
+_LAYOUT = 2
 _MOST_BYTES = 1 << 30
 _unwritable: set[Path] = set()
 
@@ -44,7 +44,7 @@ def load(cache_dir: Path, key: str) -> Binary | None:
     line, _, image = data[32:].partition(b"\n")
     fields = json.loads(line)
     parameters = tuple(Parameter(**p | {"passing": Passing(p["passing"])}) for p in fields.pop("parameters"))
-    return Binary(image=image, parameters=parameters, **fields)
+    return Binary(image=image, parameters=parameters, flags=tuple(fields.pop("flags")), **fields)
 
 
 def save(cache_dir: Path, key: str, binary: Binary) -> None:

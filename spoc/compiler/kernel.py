@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from spoc.abilities import Launcher, plain_format
 from spoc.checks import whole_number
 from spoc.compiler.arguments import check_pointer, converter_for
+from spoc.compiler.resources import USUAL_BLOCK, Resources, resources_in
 from spoc.device import Device, Stream, release_with, stream_for
 from spoc.errors import ArgumentTypeError, LaunchError, SpocError
 from spoc.memory.borrowing import Loan
@@ -37,10 +38,11 @@ def _use(parameter: Parameter) -> Use:
 class Kernel:
     """From `compile_kernel`. Calling it queues a launch, and returns without waiting."""
 
-    def __init__(self, device: Device, name: str, binary: Binary, text: str) -> None:
+    def __init__(self, device: Device, name: str, binary: Binary, text: str, is_verbose: bool = False) -> None:
         self.device = device
         self.name = name
-        self.log = binary.log
+        self.log = f"{binary.log}\n{binary.report}".strip() if is_verbose else binary.log
+        self._binary = binary
         self._profiled_as: str | None = name
         with device._lock:
             self._function = device._context.load(binary, text)
@@ -59,6 +61,14 @@ class Kernel:
         # A backend's own launcher packs plain numbers itself, and that is their check.
         self._formats = [plain_format(p) if hasattr(self._function, "launcher") else None for p in parameters]
         self._always_converted = [(at, convert) for at, convert in self._converters.items() if not self._formats[at]]
+
+    @property
+    def resources(self) -> Resources:
+        """Registers, spills, shared memory and occupancy."""
+        function = self._function
+        most = min(function.max_threads_per_block, USUAL_BLOCK)
+        block = math.prod(function.required_block) if function.required_block else most
+        return resources_in(self._binary.report, self._binary.symbol, block, function.static_shared_bytes)
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(p.name for p in self._parameters)}) on {self.device.id}>"

@@ -7,12 +7,13 @@ from typing import Any
 from attrs import frozen
 
 from spoc.compiler.arguments import Packed
-from spoc.compiler.build import build_kernel, prepare
+from spoc.compiler.build import build_kernel, compile_binary, prepare
 from spoc.compiler.kernel import Extent, Kernel
+from spoc.compiler.options import DEFAULT_OPTIONS, CompileOptions
 from spoc.compiler.source import Source
 from spoc.device import Device, Stream
 from spoc.memory import empty
-from spoc.protocol import Language, TensorLayout
+from spoc.protocol import COMPILER, Binary, Language, TensorLayout
 
 
 @frozen
@@ -39,6 +40,7 @@ class Launch:
     grid: Extent
     block: Extent
     shared_bytes: int = 0
+    options: CompileOptions = DEFAULT_OPTIONS
 
 
 @frozen
@@ -50,7 +52,11 @@ class Plan:
 
     def texts(self, target: Language) -> Iterator[tuple[str, str]]:
         """Each launch's prepared text and kernel name."""
-        return ((prepare(step.source, target, step.defines), step.name) for step in self.launches)
+        return ((prepare(step.source, target, step.defines, step.options), step.name) for step in self.launches)
+
+    def compile(self, compiler: COMPILER, target: Language, cache_dir: Path | None) -> tuple[Binary, ...]:
+        steps = zip(self.texts(target), self.launches, strict=True)
+        return tuple(compile_binary(compiler, text, name, cache_dir, step.options) for (text, name), step in steps)
 
 
 @frozen
@@ -79,5 +85,5 @@ def _encode(kernel: Kernel, wanted: TensorMap, slots: Sequence[Any]) -> Packed:
 
 
 def load_plan(device: Device, plan: Plan, cache_dir: Path) -> LoadedPlan:
-    texts = plan.texts(device.info.language)
-    return LoadedPlan(plan, tuple(build_kernel(device, text, name, cache_dir) for text, name in texts))
+    steps = zip(plan.texts(device.info.language), plan.launches, strict=True)
+    return LoadedPlan(plan, tuple(build_kernel(device, *text, cache_dir, step.options) for text, step in steps))

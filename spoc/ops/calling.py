@@ -8,7 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from spoc.device import Device, stream_for
+from spoc.compiler.pass_context import PassContext
+from spoc.device import stream_for
 from spoc.errors import ArgumentError, ArgumentTypeError, UnsupportedError, WrongDeviceError
 from spoc.memory import Buffer, MemoryKind, empty
 from spoc.memory.borrowing import Loan, device_of
@@ -16,8 +17,9 @@ from spoc.ops.case import ITEM_BYTES, Case, Shape
 from spoc.ops.choices import Choices
 from spoc.ops.draft import draft_for
 from spoc.ops.problem import check_can_tune, problem_of
-from spoc.ops.setting import WELL_ALIGNED, Setting, Switches
-from spoc.protocol import Feature
+from spoc.ops.setting import WELL_ALIGNED
+from spoc.ops.switching import setting_for
+from spoc.protocol import DeviceInfo, Feature
 from spoc.tuning import Problem
 
 
@@ -26,12 +28,12 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.name  # NumPy works it out anew each time, slowly
 
 
-def check_dtype(name: str, device: Device, dtype: np.dtype[Any]) -> str:
+def check_dtype(name: str, info: DeviceInfo, dtype: np.dtype[Any]) -> str:
     found = _dtype_name(dtype)
     if found not in ITEM_BYTES:
         raise ArgumentTypeError(f"{name} takes {', '.join(ITEM_BYTES)}, and not {dtype}. Convert to one of those.")
-    if found == "float64" and Feature.FLOAT64 not in device.info.features:
-        raise UnsupportedError(f"{device.id} ({device.name}) has no float64. Use float32.")
+    if found == "float64" and Feature.FLOAT64 not in info.features:
+        raise UnsupportedError(f"{info.id} ({info.name}) has no float64. Use float32.")
     return found
 
 
@@ -66,7 +68,7 @@ class Call:
         for label, operand in zip((*operands, "out"), self._loan.values, strict=True):
             if operand is not None or (label != "out" and label not in optional):
                 self._check(label, operand, first_name)
-        self.dtype = check_dtype(name, device, self.operands[0].dtype)
+        self.dtype = check_dtype(name, device.info, self.operands[0].dtype)
 
     def __enter__(self) -> Self:
         self._loan.__enter__()
@@ -124,18 +126,18 @@ class Call:
         """`args` are the output, then what the case's example has as inputs. An empty output needs no work."""
         if args[0].is_empty:
             return
-        device, switches = self.device, Switches()
+        device, context = self.device, PassContext.current()
         alignments = tuple(math.gcd(getattr(arg, "_start", 0), WELL_ALIGNED) for arg in args)
 
         def describe() -> Problem:
             if self._tune:
                 check_can_tune(device, case)
-            return problem_of(device, case, switches)
+            return problem_of(device, case)
 
         plan = device._part(Choices).choose(
-            (case, alignments, switches),
+            (case, alignments, context),
             describe,
-            lambda params: draft_for(case, Setting(device.info, switches, alignments), params).plan,
+            lambda params: draft_for(case, setting_for(device.info, context, alignments), params).plan,
             self._tuner,
             self._tune,
             self.stream,

@@ -16,7 +16,7 @@ from spoc.memory.dtypes import device_dtype
 from spoc.ops.calling import check_dtype
 from spoc.ops.case import Case, Definition
 from spoc.ops.problem import check_can_tune, problem_of
-from spoc.ops.setting import Switches
+from spoc.protocol import DeviceInfo
 from spoc.tuning import Problem
 
 
@@ -34,7 +34,20 @@ def find_definition(name: Any) -> Definition | None:
     return next((d for d in known if wanted in (d.name, d.name.replace("_", ""), d.function.__name__)), None)
 
 
-def case_for(device: Device, operation: Any, input_shape: Any, dtype: Any) -> Case:
+def sizes_from(operation: Definition, words: list[str] | None) -> list[int]:
+    """From a command line. With none, the usual ones."""
+    try:
+        sizes = [int(word) for word in words] if words else list(operation.usual_shape)
+    except ValueError:
+        sizes = []
+    if len(sizes) not in operation.ranks:
+        raise ArgumentError(
+            f"{operation.name} takes whole numbers, as {operation.input_shape}, and got: {' '.join(words or ())}"
+        )
+    return sizes
+
+
+def case_for(info: DeviceInfo, operation: Any, input_shape: Any, dtype: Any) -> Case:
     definition = find_definition(operation)
     if definition is None:
         raise ArgumentError(f"operation must be one of {', '.join(definitions())}, not {operation!r}.")
@@ -43,10 +56,10 @@ def case_for(device: Device, operation: Any, input_shape: Any, dtype: Any) -> Ca
         raise ArgumentError(f"For {definition.name}, input_shape is {definition.input_shape}, not {input_shape!r}.")
     names = [*["each size"] * len(sizes), *definition.size_names][-len(sizes) :]
     shape = tuple(whole_number(names[at], size, int(at not in definition.may_be_zero)) for at, size in enumerate(sizes))
-    return definition.case_for(shape, check_dtype(definition.name, device, device_dtype(dtype)))
+    return definition.case_for(shape, check_dtype(definition.name, info, device_dtype(dtype)))
 
 
 def problem_for(device: Device, operation: Any, input_shape: Any, dtype: Any = "float32") -> Problem:
-    case = case_for(device, operation, input_shape, dtype)
+    case = case_for(device.info, operation, input_shape, dtype)
     check_can_tune(device, case)
-    return problem_of(device, case, Switches())
+    return problem_of(device, case)

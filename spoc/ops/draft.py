@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import attrs
+
 from spoc.compiler.plan import Launch, Plan, Slot
 from spoc.compiler.source import Source, read_source
 from spoc.errors import ArgumentError
@@ -36,9 +38,9 @@ class Draft:
         self.setting, switches = setting, setting.switches
         self._launches: list[Launch] = []
         self._scratch: list[tuple[int, str]] = []
-        self._defines = {
-            case.dtype.upper(): 1,
-            "SPOC_INDEX_BITS": _index_bits(case, switches.index_bits),
+        self._options = attrs.evolve(setting.options, index_bits=_index_bits(case, switches.index_bits))
+        self._dtype = {case.dtype.upper(): 1}
+        self._switches = {
             "SIMD": setting.is_cpu,
             "SHUFFLES": setting.has_shuffles,
             "GUARDS": switches.guards,
@@ -64,9 +66,16 @@ class Draft:
         traits: Traits | None = None,
     ) -> None:
         """The launch that has `traits` is the main one."""
-        defines = {**self._defines, **defines}
+        used = {name: value for name, value in self._switches.items() if name in source.text}
         step = Launch(
-            source=source, name=name, defines=defines, args=args, grid=grid, block=block, shared_bytes=shared_bytes
+            source=self.setting.lower(source),
+            name=name,
+            defines={**self._dtype, **used, **defines},
+            args=args,
+            grid=grid,
+            block=block,
+            shared_bytes=shared_bytes,
+            options=self._options if traits else attrs.evolve(self._options, layout_formats=()),
         )
         self._launches.append(step)
         if traits is not None:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,53 +11,21 @@ import numpy as np
 
 from spoc.checks import format_bytes
 from spoc.compiler.kernel import as_dim3
+from spoc.compiler.pass_context import PassContext
 from spoc.compiler.plan import Plan, load_plan
 from spoc.device import Device
-from spoc.errors import ArgumentError, OutOfMemoryError
+from spoc.errors import OutOfMemoryError
 from spoc.memory.dtypes import device_dtype
 from spoc.memory.pool import check_fits
-from spoc.ops.case import Candidate, Case, Params
+from spoc.ops.case import Case, Params
 from spoc.ops.draft import draft_for
 from spoc.ops.operation import KernelParams, Operation
-from spoc.ops.setting import Setting, Switches
+from spoc.ops.ranking import space_and_favourites
+from spoc.ops.setting import Setting
+from spoc.ops.switching import setting_for, warn_for_operation
 from spoc.protocol import DeviceKind
-from spoc.tuning import Problem, Space, Trial
+from spoc.tuning import Problem, Trial
 from spoc.tuning.workload import KernelWorkload, Output
-
-_LARGEST_SPACE, _MOST_OF_A_KIND = 300, 20
-_KINDS_TRIED_FIRST, _DETAILS_TRIED_FIRST = 12, 6
-
-
-def candidates_of(case: Case, setting: Setting) -> list[Candidate]:
-    """Every valid one, the most promising first, all with the same names."""
-    strategies = case.strategies(setting)
-    found = {name: list(strategy.candidates(case, setting)) for name, strategy in strategies.items()}
-    names = {name: 0 for some in found.values() if some for name in some[0].params}
-    candidates = [
-        Candidate(cost, {"KERNEL": name, **names, **params} if len(strategies) > 1 else params, (name, kind))
-        for name, some in found.items()
-        for cost, params, kind in some
-    ]
-    if not candidates:
-        cause = (
-            "With tl.disable_safe_memory_legalize, tiles must divide the shape. Pad it, or unset that key."
-            if not setting.switches.guards
-            else "Its blocks are too small. Use another device."
-        )
-        raise ArgumentError(f"No kernel on {setting.info.id} fits {case.operation} {case.label}. {cause}")
-    return sorted(candidates, key=lambda candidate: candidate.cost)
-
-
-@functools.lru_cache(maxsize=256)
-def space_and_favourites(case: Case, setting: Setting) -> tuple[Space, list[Params]]:
-    by_kind: dict[Hashable, list[Params]] = {}
-    rows: list[Params] = []
-    for _, params, kind in candidates_of(case, setting):
-        if len(rows) < _LARGEST_SPACE and len(by_kind.setdefault(kind, [])) < _MOST_OF_A_KIND:
-            by_kind[kind].append(params)
-            rows.append(params)
-    leaders = [some[0] for some in by_kind.values()][:_KINDS_TRIED_FIRST]
-    return Space.from_rows(rows), leaders + [params for params in rows if params not in leaders][:_DETAILS_TRIED_FIRST]
 
 
 class OperationTarget:
@@ -72,7 +40,7 @@ class OperationTarget:
         return [draft_for(self.case, self.setting, self._default).main.source.text, self.case.dtype]
 
     def identity(self, device: Device) -> object:
-        return [self.arguments, attrs.asdict(self.setting.switches)]
+        return [self.arguments, attrs.asdict(self.setting.switches), *self.setting.options.identity]
 
     def geometry(self, params: Params) -> dict[str, Any]:
         main = draft_for(self.case, self.setting, params).main
@@ -101,8 +69,11 @@ class OperationTarget:
         )
 
 
-def problem_of(device: Device, case: Case, switches: Switches) -> Problem:
-    case, setting = case.as_tuned(), Setting(device.info, switches)
+def problem_of(device: Device, case: Case) -> Problem:
+    """Under the current `PassContext`."""
+    context = PassContext.current()
+    warn_for_operation(case, device.info, context, device._compiler if isinstance(device, Device) else None)
+    case, setting = case.as_tuned(), setting_for(device.info, context)
     space, favourites = space_and_favourites(case, setting)
     return Problem._of(OperationTarget(case, setting, favourites[0]), space, favourites)
 

@@ -1,11 +1,13 @@
 """Where an operation runs: the device, the switches of the compile options, and the buffers' alignment."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from attrs import Factory, frozen
+from attrs import Factory, field, frozen
 
+from spoc.compiler.options import DEFAULT_OPTIONS, CompileOptions
 from spoc.compiler.plan import Slot
+from spoc.compiler.source import Source
 from spoc.protocol import DeviceInfo, DeviceKind, Feature, Language
 
 WELL_ALIGNED = 256
@@ -36,6 +38,8 @@ class Setting:
     switches: Switches = Factory(Switches)
     alignments: tuple[int, ...] = ()
     """Of each argument, in bytes. The tuner's are all well aligned, and a winner must suit any."""
+    options: CompileOptions = DEFAULT_OPTIONS
+    lower: Callable[[Source], Source] = field(default=lambda source: source, eq=False)
 
     @property
     def is_cpu(self) -> bool:

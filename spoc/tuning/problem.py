@@ -14,6 +14,7 @@ from spoc.compiler.source import PathLike, Source, SourceLike
 from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.tuning.checking import Tolerance
+from spoc.tuning.option_params import check_options_in
 from spoc.tuning.records import Params, format_params
 from spoc.tuning.space import Constraint, Space
 from spoc.tuning.user_callable import UserCallable
@@ -76,26 +77,31 @@ class Problem:
         objective: Callable[..., float] | None = None,
         build: Callable[[dict[str, Any]], Callable[[], Any]] | None = None,
         key: Any = None,
+        compiler_options: Sequence[str] | str = (),
     ) -> None:
         tolerance = Tolerance(
             *(v if v is None else checks.real_number(n, v) for n, v in (("rtol", rtol), ("atol", atol)))
         )
         target: Target
         if build is not None:
-            if source is not None or len(args) or grid is not None or block is not None:
+            if source is not None or len(args) or grid is not None or block is not None or compiler_options:
                 raise ArgumentError(
-                    "With build=, the function that it returns does the launch. Drop source, args, grid and block."
+                    "With build=, the function that it returns does the launch. Drop source, args, grid, block "
+                    "and compiler_options."
                 )
             space, target = (
                 Space(params or {}, constraints),
                 UserCallable(build, name, key, expected, tolerance),
             )
+            check_options_in(space)
         elif source is None or name is None or grid is None or block is None:
             given = {"source": source, "name": name, "grid": grid, "block": block}
             missing = ", ".join(label for label, value in given.items() if value is None)
             raise ArgumentTypeError(f"A Problem needs a source, a kernel's name, grid= and block=. Missing: {missing}.")
         else:
-            target = kernel = UserKernel(source, name, args, expected, tolerance, outputs, defines, include_dirs, key)
+            target = kernel = UserKernel(
+                source, name, args, expected, tolerance, outputs, defines, include_dirs, key, compiler_options
+            )
             space = Space({} if params is None else params, constraints, kernel.named_args)
             kernel.set_launch(space, grid, block, shared_bytes)
         self._set(target, space, [] if default is None else [_checked_default(space, default)], objective)

@@ -13,7 +13,6 @@ from spoc.bench.measurement import Measurement, summarise
 from spoc.bench.sampler import Sample, Sampler
 from spoc.bench.session import open_session
 from spoc.bench.stopping import Deadline, warm_up
-from spoc.compiler.build import compile_binary
 from spoc.compiler.plan import Plan
 from spoc.device import Device
 from spoc.errors import CompileError, DeviceError, OutOfMemoryError, SpocError
@@ -80,10 +79,7 @@ class Runner:
 
     def compile(self, plan: Plan) -> Compiled:
         try:
-            texts = plan.texts(self._device.info.language)
-            return Compiled(
-                plan, tuple(compile_binary(self._device._compiler, *text, self._cache_dir) for text in texts)
-            )
+            return Compiled(plan, plan.compile(self._device._compiler, self._device.info.language, self._cache_dir))
         except SpocError as error:
             message = error.log if isinstance(error, CompileError) else ""
             raise Failure(TrialStatus.COMPILE_ERROR, message or str(error)) from None

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from spoc import checks
+from spoc.compiler.pass_context import PassContext
 from spoc.device import Device
 from spoc.discovery import get_device
 from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.memory import Buffer, to_device
 from spoc.tuning.checking import Tolerance
 from spoc.tuning.exclusive import IN_WORKER, POOLED
+from spoc.tuning.option_params import InContext, described
 from spoc.tuning.records import Params
 from spoc.tuning.subjects import outputs_of
 from spoc.tuning.user_kernel import key_text
@@ -43,7 +45,13 @@ class UserCallable:
         return ["callable", self.name]
 
     def identity(self, device: Device) -> object:
-        return [self.arguments, self.is_verified, self._tolerance.rtol, self._tolerance.atol]
+        return [
+            self.arguments,
+            self.is_verified,
+            self._tolerance.rtol,
+            self._tolerance.atol,
+            *described(PassContext.current()),
+        ]
 
     def geometry(self, params: Params) -> object:
         return None
@@ -54,10 +62,14 @@ class UserCallable:
     def workload(self) -> CallableWorkload:
         expected = self._expected() if callable(self._expected) else self._expected
         outputs = None if expected is None else outputs_of(expected)
-        return CallableWorkload(pickled_build=_pickle(self._build), expected=outputs, tolerance=self._tolerance)
+        return CallableWorkload(
+            pickled_build=_pickle(InContext(self._build, PassContext.current())),
+            expected=outputs,
+            tolerance=self._tolerance,
+        )
 
     def loader(self, device: Device, params: Params, cache_dir: Path) -> Callable[[], Callable[..., Any]]:
-        return functools.partial(self._build, dict(params))
+        return functools.partial(InContext(self._build, PassContext.current()), dict(params))
 
 
 def _jit_again(function: Any) -> Any:

@@ -9,9 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from spoc.checks import whole_number
-from spoc.compiler.build import build_kernel, macro_text
+from spoc.compiler.build import macro_text, text_of
 from spoc.compiler.kernel import as_dim3
-from spoc.compiler.plan import Launch, Plan, Slot
+from spoc.compiler.options import checked_flags, lowered, options_of, warn_of_idle_keys
+from spoc.compiler.pass_context import PassContext
+from spoc.compiler.pass_keys import is_meant_as_key
+from spoc.compiler.plan import Launch, Plan, Slot, load_plan
 from spoc.compiler.source import PathLike, Source, SourceLike, read_source
 from spoc.compiler.syntax import parameter_names
 from spoc.device import Device
@@ -19,6 +22,7 @@ from spoc.errors import ArgumentError, ArgumentTypeError, SpocError
 from spoc.memory import Buffer
 from spoc.memory.dtypes import device_dtype, host_array
 from spoc.tuning.checking import Tolerance
+from spoc.tuning.option_params import check_options_in, context_for
 from spoc.tuning.records import Params, format_params
 from spoc.tuning.space import Space, WithExtras
 from spoc.tuning.subjects import to_host
@@ -56,8 +60,7 @@ class TunedKernel:
     """A kernel with the grid, block and shared memory that won. Each can be overridden in a call."""
 
     def __init__(self, device: Device, launch: Launch, cache_dir: Path) -> None:
-        ((text, name),) = Plan((launch,)).texts(device.info.language)
-        self.kernel = build_kernel(device, text, name, cache_dir)
+        (self.kernel,) = load_plan(device, Plan((launch,)), cache_dir).kernels
         self._sizes: dict[str, Any] = {"grid": launch.grid, "block": launch.block, "shared_bytes": launch.shared_bytes}
 
     def __call__(self, *args: Any, **options: Any) -> None:
@@ -79,7 +82,9 @@ class UserKernel:
         defines: Any,
         include_dirs: Sequence[PathLike],
         key: Any,
+        compiler_options: Sequence[str] | str = (),
     ) -> None:
+        self._raw_flags = checked_flags(compiler_options)
         if not isinstance(args, list | tuple):
             raise ArgumentTypeError(f"args must be a list of the kernel's arguments, not {type(args).__name__}.")
         if not isinstance(defines, Mapping | None) and not callable(defines):
@@ -109,8 +114,10 @@ class UserKernel:
 
     def set_launch(self, space: Space, grid: Size, block: Size, shared_bytes: Size) -> None:
         for name, values in space.params.items():
-            for value in values:
+            for value in () if is_meant_as_key(name) else values:
                 macro_text(name, value)
+        check_options_in(space)
+        self._tuned_options = {name: values[0] for name, values in space.params.items() if is_meant_as_key(name)}
         self._sizes = [_size_function(space, size) for size in (grid, block, shared_bytes)]
 
     def _array_position(self, label: str, position: Any) -> int:
@@ -149,7 +156,11 @@ class UserKernel:
 
     def family(self, device: Device) -> object:
         # Read again, since the file may have been edited since the last run.
-        source = self._by_backend[device.backend] = self.read(device.backend)
+        self._by_backend[device.backend] = self.read(device.backend)
+        context = context_for(self._tuned_options)
+        source = lowered(self._by_backend[device.backend], context)
+        defines = None if callable(self._defines) else self._defines
+        warn_of_idle_keys(context, text_of(source, defines), device._compiler if isinstance(device, Device) else None)
         return [source.text, source.language, self.name]
 
     def identity(self, device: Device) -> object:
@@ -165,6 +176,7 @@ class UserKernel:
             tolerance,
             self._outputs,
             self._key,
+            *options_of(PassContext.current(), self._raw_flags).identity,
         ]
 
     def _offsets(self) -> dict[int, int]:
@@ -183,10 +195,13 @@ class UserKernel:
                 f"A function for grid, block, shared_bytes or defines raised {error!r} for {format_params(params)}. "
                 "It is given the dict of parameters, and can read the arguments in the key by name."
             ) from error
+        context = context_for(params)
+        macros = {name: value for name, value in params.items() if not is_meant_as_key(name)} | defines
         return Launch(
-            source=self._by_backend.get(device.backend, self._read) if device else self._read,
+            source=lowered(self._by_backend.get(device.backend, self._read), context) if device else self._read,
+            options=options_of(context, self._raw_flags),
             name=self.name,
-            defines={name: macro_text(name, value) for name, value in {**params, **defines}.items()},
+            defines={name: macro_text(name, value) for name, value in macros.items()},
             args=tuple(map(Slot, range(len(self._args)))),
             grid=as_dim3("grid", _whole(grid), 0),
             block=as_dim3("block", _whole(block), 1),

@@ -29,7 +29,7 @@ __kernel BLOCK_OF(THREADS) void attend(ATTENTION_PARAMETERS) {
   k += (spoc_index)(work.head / sharing) * keys * WIDTH, v += (spoc_index)(work.head / sharing) * keys * WIDTH;
 
   real lanes[LANES];
-  value query[WIDTH], sums[WIDTH / PARTS], top = (value)(-INFINITY), total = (value)(0);
+  value query[WIDTH], sums[WIDTH / PARTS], top = (value)(-ENDLESS / 2), total = (value)(0);
   UNROLLED_ON_GPU for (int d = 0; d < WIDTH; ++d) {
     EACH_LANE lanes[lane] = load(q + (spoc_index)min(first_query + lane, length - 1) * WIDTH + d) * scale;
     query[d] = load_value(lanes);
@@ -51,7 +51,7 @@ __kernel BLOCK_OF(THREADS) void attend(ATTENTION_PARAMETERS) {
       if (!is_seen(first_key + at + KEYS - 1, first_query, keys)) {
         EACH_KEY {
           store_value(scores[j], lanes);
-          EACH_LANE lanes[lane] = is_seen(first_key + at + j, first_query + lane, keys) ? lanes[lane] : -INFINITY;
+          EACH_LANE lanes[lane] = is_seen(first_key + at + j, first_query + lane, keys) ? lanes[lane] : -ENDLESS;
           scores[j] = load_value(lanes);
         }
       }

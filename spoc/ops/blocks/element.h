@@ -16,6 +16,15 @@
 #define real float
 #endif
 
+// OpenCL's fast math assumes finite values.
+#ifndef __FAST_RELAXED_MATH__
+#define ENDLESS INFINITY
+#elif defined(FLOAT64)
+#define ENDLESS DBL_MAX
+#else
+#define ENDLESS FLT_MAX
+#endif
+
 #if defined(FLOAT16)
 #define stored half
 #define bits ushort

@@ -12,9 +12,8 @@
 #endif
 
 #if SIMD && VECTOR_WIDTH > 1
-#define LANES VECTOR_WIDTH
-#define value PASTE(real, LANES)
-#define WIDE(name) PASTE(name, LANES)
+#define value PASTE(real, VECTOR_WIDTH)
+#define WIDE(name) PASTE(name, VECTOR_WIDTH)
 #define load_value(p) WIDE(vload)(0, p)
 #define store_value(x, p) WIDE(vstore)(x, 0, p)
 
@@ -40,7 +39,6 @@ static inline void write_pack(const value* v, __global stored* p) {
 }
 
 #else
-#define LANES 1
 #define value real
 #define load_value(p) (*(p))
 #define store_value(x, p) (*(p) = (x))
@@ -68,6 +66,7 @@ static inline void write_pack(const value* v, __global stored* p) {
   *(__global pack_words*)p = pack.words;
 }
 #endif
+#define LANES (1 + SIMD * (VECTOR_WIDTH - 1))
 #define PER_PACK (VECTOR_WIDTH / LANES)
 
 #ifndef RAGGED

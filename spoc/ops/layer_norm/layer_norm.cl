@@ -1,9 +1,14 @@
 // Layer norm over rows, as blocks/rows.h lays out: the centre is the mean, and the spread is the sum of squares around
-// it. Each row is taken relative to its first element, so that a mean far from zero costs no digits.
+// it. Each row is taken relative to one of its elements, so that a mean far from zero costs no digits.
 #include "../blocks/groups.h"
 
+// The median of three, since an outlier would cost digits too.
+static inline real pivot_of(__global const stored* row) {
+  const real first = load(row), middle = load(row + WIDTH / 2), last = load(row + (WIDTH - 1));
+  return fmax(fmin(first, middle), fmin(fmax(first, middle), last));
+}
+
 #define NO_POOL 0
-#define pivot_of(row) load(row)
 #define pool(a, b) plus(a, b)
 #define centre_of(pooled, count) ((pooled) / (count))
 #define pool_of(centre, count) ((centre) * (count))

@@ -7,8 +7,7 @@
 #define THREADS_M (TILE_M / ROWS)
 #define THREADS_N (TILE_N / COLUMNS)
 #define THREADS (THREADS_M * THREADS_N)
-// A warp covers 4 x 8 threads, so that its reads of each tile fit in one transaction.
-#define LANES_N (THREADS_N < 8 ? THREADS_N : 8)
+// A warp is LANES_N threads wide, 8 at most, so that its reads of each tile fit in one transaction.
 #define OWNED (ROWS * COLUMNS)
 #define OWNED_ROW(t, i) (((t) / LANES_N % THREADS_M + (i) / COLUMNS / 4 * THREADS_M) * 4 + (i) / COLUMNS % 4)
 #define OWNED_COLUMN(t, i) (((t) / (LANES_N * THREADS_M) * LANES_N + (t) % LANES_N + (i) % COLUMNS / 4 * THREADS_N) * 4 + (i) % 4)

@@ -45,10 +45,11 @@ def launch(draft: Draft, case: Product, params: Params) -> None:
     lengths = case.windows.channels if case.windows else case.a.columns, case.b.columns, case.n
     width = min(draft.setting.pack_width(case.item_bytes, lengths, (C, A, B)), 4)
     last_depth = (case.k - 1) % case.part_depth(params) + 1
+    lanes = min(params["TILE_N"] // params["COLUMNS"], 8)
     draft.launch(
         source_beside(__file__, "shared_tiled.cl"),
         "multiply",
-        common.defines | {"VECTOR_WIDTH": width, "IS_SHALLOW": last_depth < params["TILE_K"]},
+        common.defines | {"VECTOR_WIDTH": width, "LANES_N": lanes, "IS_SHALLOW": last_depth < params["TILE_K"]},
         common.args,
         grid=case.blocks(params),
         block=_threads(params),

@@ -5,10 +5,10 @@
 
 // A NaN wins, as in NumPy.
 #if defined(MIN)
-#define NOTHING INFINITY
+#define NOTHING ENDLESS
 #define combine(a, b) ((b) < (a) || (b) != (b) ? (b) : (a))
 #elif defined(MAX)
-#define NOTHING (-INFINITY)
+#define NOTHING (-ENDLESS)
 #define combine(a, b) ((b) > (a) || (b) != (b) ? (b) : (a))
 #else
 #define NOTHING 0

@@ -1,0 +1,99 @@
+"""What a compiled kernel needs of the device."""
+
+import re
+from typing import NamedTuple
+
+from attrs import field, frozen
+
+from spoc.checks import whole_number
+
+_REPORT_LINE = re.compile(r"^ptxas info\b|^(ptxas[ .]*)?\s*\d+ bytes stack frame")
+_WARP, _REGISTERS_IN_A_QUARTER, _REGISTER_STEP, _SHARED_STEP = 32, 16384, 256, 128
+USUAL_BLOCK = 256
+
+
+class _Unit(NamedTuple):
+    warps: int
+    blocks: int
+    shared_kib: int
+    reserved_bytes: int = 1024
+
+
+# What one compute unit can hold, from the CUDA programming guide's table of compute capabilities.
+_UNITS = {
+    75: _Unit(32, 16, 64, 0),
+    80: _Unit(64, 32, 164),
+    86: _Unit(48, 16, 100),
+    87: _Unit(48, 16, 164),
+    89: _Unit(48, 24, 100),
+    90: _Unit(64, 32, 228),
+    100: _Unit(64, 32, 228),
+    103: _Unit(64, 32, 228),
+    120: _Unit(48, 24, 100),
+}
+
+
+def most_shared_bytes(capability: int) -> int:
+    unit = _UNITS.get(capability, _UNITS[75])
+    return (unit.shared_kib << 10) - unit.reserved_bytes
+
+
+def _round_up(count: int, step: int) -> int:
+    return -(-count // step) * step
+
+
+@frozen(kw_only=True)
+class Resources:
+    """`kernel.resources`. A figure is None where the compiler does not give it, as a CPU's does not for registers."""
+
+    registers: int | None
+    """For each thread, as are the stack and the spills."""
+    stack_bytes: int | None
+    spill_store_bytes: int | None
+    spill_load_bytes: int | None
+    shared_bytes: int | None
+    """For each block: what the kernel declares, without a launch's `shared_bytes`."""
+    block: int
+    """The block that `occupancy` is for: 256 threads, unless the kernel needs another."""
+    _capability: int | None = field(repr=False)
+
+    @property
+    def occupancy(self) -> float | None:
+        return self.occupancy_for(self.block)
+
+    def occupancy_for(self, block: int, shared_bytes: int = 0) -> float | None:
+        """The share of a compute unit's warps that can be resident, from 0 to 1, in blocks of this many threads."""
+        warps = -(-whole_number("block", block, 1) // _WARP)
+        shared = (self.shared_bytes or 0) + whole_number("shared_bytes", shared_bytes, 0)
+        if (unit := _UNITS.get(self._capability or 0)) is None or self.registers is None:
+            return None
+        by_registers = 4 * (_REGISTERS_IN_A_QUARTER // _round_up(max(self.registers, 1) * _WARP, _REGISTER_STEP))
+        by_shared = (unit.shared_kib << 10) // max(_round_up(shared + unit.reserved_bytes, _SHARED_STEP), 1)
+        return min(min(by_registers, unit.warps) // warps, by_shared, unit.blocks) * warps / unit.warps
+
+
+def split_log(log: str) -> tuple[str, str]:
+    """The compiler's warnings, and NVIDIA's assembler's report."""
+    lines: dict[bool, list[str]] = {False: [], True: []}
+    for line in log.splitlines():
+        # A numbered remark, such as that wgmma was serialised, is a warning in all but name.
+        lines[bool(_REPORT_LINE.match(line)) and not re.search(r"\(C\d+\)", line)].append(line)
+    return "\n".join(lines[False]).strip(), "\n".join(lines[True])
+
+
+def resources_in(report: str, symbol: str, block: int, shared_bytes: int | None = None) -> Resources:
+    """`shared_bytes` is the driver's figure, for where there is no report."""
+    own = report.partition(f"entry function '{symbol}'")[2].partition("Compiling entry function")[0]
+
+    def figure(pattern: str) -> int | None:
+        return int(found[1]) if (found := re.search(pattern, own)) else None
+
+    return Resources(
+        registers=figure(r"Used (\d+) registers"),
+        stack_bytes=figure(r"(\d+) bytes stack frame"),
+        spill_store_bytes=figure(r"(\d+) bytes spill stores"),
+        spill_load_bytes=figure(r"(\d+) bytes spill loads"),
+        shared_bytes=(figure(r"(\d+) bytes smem") or 0) if own else shared_bytes,
+        block=block,
+        capability=figure(r"for 'sm_(\d+)"),
+    )

@@ -1,0 +1,68 @@
+"""What a `PassContext` means for the built-in operations."""
+
+import functools
+from collections.abc import Hashable
+
+import attrs
+
+from spoc.compiler.options import lowered, options_of, warn_of_idle_keys
+from spoc.compiler.pass_context import PassContext
+from spoc.compiler.pass_keys import PassConfigKey as Key
+from spoc.errors import ArgumentError
+from spoc.ops.case import Case
+from spoc.ops.draft import draft_for
+from spoc.ops.ranking import candidates_of
+from spoc.ops.setting import Setting, Switches
+from spoc.protocol import COMPILER, DeviceInfo
+
+_SWITCH_OF = {
+    Key.TL_DISABLE_DYNAMIC_TAIL_SPLIT: "tail_split",
+    Key.TL_DISABLE_SAFE_MEMORY_ACCESS: "guards",
+    Key.TIR_DISABLE_VECTORIZE: "vectorize",
+    Key.TL_DISABLE_VECTORIZE_256: "wide_vectors",
+    Key.TIR_USE_ASYNC_COPY: "async_copy",
+    Key.TL_DISABLE_TMA_LOWER: "tma",
+    Key.TL_DISABLE_WGMMA: "wgmma",
+    Key.TL_DISABLE_WARP_SPECIALIZED: "warp_specialized",
+    Key.TL_DISABLE_SHUFFLE_ELECT: "elect",
+}
+
+
+def setting_for(info: DeviceInfo, context: PassContext, alignments: tuple[int, ...] = ()) -> Setting:
+    switches = Switches(
+        index_bits=context.config.get(Key.TL_CONFIG_INDEX_BITWIDTH),
+        alignment=context[Key.TL_DYNAMIC_ALIGNMENT],
+        **{name: context[key] == key.default for key, name in _SWITCH_OF.items()},  # each is on by default
+    )
+    return Setting(info, switches, alignments, options_of(context), functools.partial(lowered, context=context))
+
+
+def _outcome(case: Case, setting: Setting) -> Hashable:
+    """The candidates, and the launches of each kernel's best."""
+    try:
+        every = [candidate.params for candidate in candidates_of(case, setting)]
+    except ArgumentError:
+        return None
+    leaders = {params.get("KERNEL"): params for params in reversed(every)}.values()
+    return repr(
+        [every, [step.defines for params in leaders for step in draft_for(case, setting, params).plan.launches]]
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _idle_switches(case: Case, info: DeviceInfo, keys: tuple[Key, ...]) -> dict[Key, str]:
+    """A switch is idle if turning it off, by itself, changes nothing."""
+    plain, reason = Setting(info), f"{case.operation} in {case.dtype} has nothing on {info.id} that it switches"
+    idle = [Key.TL_DYNAMIC_ALIGNMENT] if plain.is_cpu else []
+    for key in filter(_SWITCH_OF.__contains__, keys):
+        turned = attrs.evolve(plain, switches=attrs.evolve(plain.switches, **{_SWITCH_OF[key]: False}))
+        if _outcome(case, turned) == _outcome(case, plain):
+            idle.append(key)
+    return dict.fromkeys(idle, reason)
+
+
+def warn_for_operation(case: Case, info: DeviceInfo, context: PassContext, compiler: COMPILER | None) -> None:
+    if context.config:
+        setting = setting_for(info, context)
+        source = draft_for(case, setting, candidates_of(case, setting)[0].params).main.source
+        warn_of_idle_keys(context, source.text, compiler, _idle_switches(case, info, tuple(context.config)))
