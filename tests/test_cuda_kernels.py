@@ -10,7 +10,7 @@ import spoc
 from spoc.compiler.targets import target_for
 from spoc.ops.draft import draft_for
 from spoc.ops.ranking import candidates_of
-from spoc.ops.setting import Setting
+from spoc.ops.setting import Setting, Switches
 from spoc.testing import test_language
 
 ROOT = Path(spoc.__file__).parent.parent
@@ -46,10 +46,11 @@ def test_the_portable_subset(nvrtc, target):
 
 @pytest.mark.parametrize("operation", list(spoc.Operation))
 def test_each_kernel_of_each_operation(nvrtc, target, operation):
-    rng, setting = random.Random(0), Setting(target_for(target)[1])
+    compiler, info = target_for(target)
+    rng, setting = random.Random(0), Setting(info, Switches(index_bits=32 if target == "sm_80" else 64))
     for dtype in DTYPES[target == "sm_80" :: 2]:
         case = random_case(operation, rng, dtype)
         for params in {c.params.get("KERNEL"): c.params for c in candidates_of(case, setting)}.values():
-            for launch in draft_for(case, setting, params).plan.launches:
-                binary = nvrtc(target, launch.source, launch.name, launch.defines)
+            plan = draft_for(case, setting, params).plan
+            for launch, binary in zip(plan.launches, plan.compile(compiler, info.language, None), strict=True):
                 assert (len(binary.parameters), binary.log) == (len(launch.args), "")

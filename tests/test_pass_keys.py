@@ -20,7 +20,8 @@ from spoc.ops.switching import setting_for
 SOURCE = """
 __kernel void f(__global float* spoc_restrict y, __global const float* spoc_restrict x, spoc_index n) {
   __local float tile[100];
-  tile[get_local_id(0)] = x[n];
+  y[1] = x[n];
+  tile[get_local_id(0)] = x[n];  // read again, unless y cannot be x
   barrier(CLK_LOCAL_MEM_FENCE);
   y[0] = sin(tile[n]);
 }
@@ -59,7 +60,7 @@ def candidates(config, operation="matmul", shape=(2048, 2048, 2048), dtype="bflo
     [
         (Key.TL_ENABLE_FAST_MATH, True, ("f.cl",), None, "sin.approx"),
         (Key.TIR_ENABLE_DEBUG, True, ("f.cl",), None, r"\.loc\s"),
-        (Key.TIR_NOALIAS, False, ("f.cl",), r"ld\.global\.nc", None),
+        (Key.TIR_NOALIAS, False, ("f.cl",), None, r"(?s)ld\.global.*ld\.global"),
         (Key.TL_CONFIG_INDEX_BITWIDTH, 64, ("f.cl",), r"\.u32 \w+_param_2", r"\.u64 \w+_param_2"),
         (Key.TL_CONFIG_INDEX_BITWIDTH, 64, ("transpose",), r"\.u32 \w+_param_2", r"\.u64 \w+_param_2"),
         (Key.TL_DYNAMIC_ALIGNMENT, 8, ("softmax",), r"st\.global\.v4", r"st\.global\.v2"),
@@ -149,7 +150,7 @@ def test_the_output_folder_gets_source_and_binary_on_any_device(device, tmp_path
         )
         assert files.keys() == {source, binary, *[".ptx"] * is_nvidia}
         assert (b"sin(tile[n])" in files[source], files[binary]) == (True, kernel._binary.image)
-    assert kernel.resources.shared_bytes >= 400
+    assert kernel.resources.shared_bytes >= (0 if "Portable" in device.info.platform else 400)  # PoCL may not say
     assert (kernel.resources.registers is not None, kernel.resources.occupancy is not None) == (is_nvidia, is_nvidia)
     (tmp_path / "file").touch()
     with pytest.raises(spoc.SpocError, match="kernels_output_dir to a writable folder"):

@@ -47,7 +47,12 @@ def run_under(tool, words, child_env, tmp_path):
 
 def test_oclgrind_finds_no_race_in_the_portable_kernels(child_env, tmp_path):
     log = tmp_path / "oclgrind.log"
-    run_under(["oclgrind", "--data-races", "--log", log], ["opencl", "Oclgrind", 128, 2, 3e5], child_env, tmp_path)
+    run_under(
+        ["oclgrind", "--data-races", "--build-options", "-cl-opt-disable", "--log", log],
+        ["opencl", "Oclgrind", 128, 2, 3e5],
+        child_env,
+        tmp_path,
+    )
     assert log.read_text()[:3000] == ""
 
 

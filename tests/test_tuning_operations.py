@@ -1,6 +1,8 @@
 """Every operation can be tuned, and then runs its winner."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -66,3 +68,16 @@ def test_the_command_tunes_an_operation_by_its_functions_name_too(spoc_main):
 def test_a_wrong_input_shape_shows_what_was_expected(one_device, new_tuner, operation, shape, message):
     with pytest.raises(spoc.ArgumentError, match=message):
         new_tuner(one_device).tune_operation(operation, shape)
+
+
+def test_a_new_operation_needs_only_its_folder(python, tmp_path):
+    root = Path(spoc.__file__).parent.parent
+    shutil.copytree(root / "spoc", tmp_path / "spoc")
+    shutil.copytree(root / "examples" / "cumsum", tmp_path / "spoc" / "ops" / "cumsum")
+    code = """
+        import numpy as np, spoc
+        tuner = spoc.KernelTuner(spoc.TuningConfig(max_trials=1, cache_dir="cache"))
+        print(tuner.tune_operation("cumsum", (1, 3)).operation)
+        print(spoc.ops.cumsum(spoc.to_device(tuner.device, np.float32([1, 2, 3])), tuner=tuner).tolist())
+    """
+    assert python("-", code=code).stdout == "cumsum\n[1.0, 3.0, 6.0]\n"

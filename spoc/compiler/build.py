@@ -83,6 +83,7 @@ def prepare(
     if not isinstance(defines, Mapping | None):
         raise ArgumentTypeError(f'defines must be a dict such as {{"TILE": 4}}, not {defines!r}.')
     lines = sorted(f"#define {name} {macro_text(name, value)}\n" for name, value in (defines or {}).items())
+    lines += [f"#define {macro}\n" for macro in options.split_raw_flags()[0]]
     macros = '#line 1 "<defines>"\n' + "".join(lines) + _own_macros(target, options)
     if source.language is target:
         return macros + source.text
@@ -95,9 +96,15 @@ def prepare(
 
 
 def _own_macros(target: Language, options: CompileOptions) -> str:
-    wide, restrict = ("long long", "__restrict__") if target is Language.CUDA_CPP else ("long", "restrict")
-    index = wide if options.index_bits == 64 else "int"
-    return f"#define spoc_index {index}\n#define spoc_restrict {restrict if options.no_alias else ''}\n"
+    is_cuda, is_wide = target is Language.CUDA_CPP, options.index_bits == 64
+    # C++ needs one word for a cast, and OpenCL C may not repeat a typedef, as compiling a dumped source would.
+    index = (
+        f"typedef {'long long' if is_wide else 'int'} spoc_index;"
+        if is_cuda
+        else f"#define spoc_index {'long' if is_wide else 'int'}"
+    )
+    restrict = "" if not options.no_alias else "__restrict__" if is_cuda else "restrict"
+    return "".join(f"{line}\n" for line in (index, f"#define spoc_restrict {restrict}"))
 
 
 def _reads_unseen_files(text: str, options: CompileOptions) -> bool:

@@ -46,16 +46,28 @@ class CompileOptions:
         found = [flags, list(self.raw_flags), self.index_bits, self.no_alias]
         return [] if found == [[], [], 32, True] else found
 
+    def split_raw_flags(self) -> tuple[list[str], list[str]]:
+        """The macros of -D, and the other flags. As a flag, a macro would also rewrite spoc's prelude."""
+        macros, others, words = [], [], iter(self.raw_flags)
+        for word in words:
+            if found := re.fullmatch(r"\s*(?:-D|--define-macro=?)\s*(.*)", word):
+                name, equals, value = (found[1] or next(words, "")).partition("=")
+                macros.append(f"{name} {value if equals else 1}")
+            else:
+                others.append(word)
+        return macros, others
+
     def applied_to(self, compiler: COMPILER) -> COMPILER:
         able: Any = compiler
+        raw = self.split_raw_flags()[1]
         if not hasattr(able, "with_flags"):
-            if self.raw_flags:
+            if raw:
                 raise UnsupportedError("This device's backend takes no compiler_options. Leave them out.")
             return compiler
         flags = [word for flag, value in self.flags for word in able.spell(flag, value) or ()]
-        if not flags and not self.raw_flags and not self.output_dir:
+        if not flags and not raw and not self.output_dir:
             return compiler
-        configured: COMPILER = able.with_flags([*flags, *self.raw_flags], keeps_assembly=bool(self.output_dir))
+        configured: COMPILER = able.with_flags([*flags, *raw], keeps_assembly=bool(self.output_dir))
         return configured
 
 
