@@ -1,12 +1,22 @@
 """Settings that come from the environment."""
 
+import functools
 import os
 from pathlib import Path
 
 
 def default_cache_dir() -> Path:
     """`$SPOC_CACHE_DIR`, else the user's cache folder."""
-    if folder := os.environ.get("SPOC_CACHE_DIR"):
+    folder = os.environ.get("SPOC_CACHE_DIR", "")
+    if os.path.isabs(folder):
+        return _cache_dir(folder)
+    return _cache_dir(folder, os.environ.get("XDG_CACHE_HOME"), os.environ.get("HOME"), folder and os.getcwd())
+
+
+@functools.lru_cache(maxsize=16)
+def _cache_dir(folder: str, *_depends_on: object) -> Path:
+    """Every call of an operation asks."""
+    if folder:
         return Path(os.path.expanduser(folder)).absolute()
     import platformdirs
 

@@ -80,7 +80,8 @@ class Kernel:
         try:
             launcher = self._launchers[grid, block, shared_bytes]
             for at, passed in self._pointers:
-                buffer = args[at]
+                if (buffer := args[at]) is None:
+                    continue
                 if buffer._token not in passed:
                     raise KeyError
                 values[at] = buffer._region
