@@ -95,6 +95,8 @@ class Kernel:
                 with device._lock:
                     if chosen._is_sole and Stream._recorder is None:
                         return launcher(chosen._queue, values)
+                    if chosen._is_sole and self._profiled_as and (record := Stream._recorder):
+                        return record(chosen, self._profiled_as, launcher, (chosen._queue, values))
                 return submit(chosen, self._profiled_as, launcher, (chosen._queue, values), args, self._uses)
             except _PACKING_ERRORS:
                 pass
