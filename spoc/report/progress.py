@@ -29,7 +29,7 @@ def _display() -> Iterator[Any]:
     from rich import console, progress, table
 
     columns = (
-        progress.TextColumn("Tuning {task.description}", markup=False),
+        progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(bar_width=24),
         progress.TimeElapsedColumn(table.Column(no_wrap=True)),
         progress.TextColumn("{task.fields[status]}", markup=False),
@@ -50,9 +50,9 @@ def show_progress(title: str) -> Iterator[Callable[[Progress], None]]:
 
         def report(update: Progress) -> None:
             if update.device not in bars:
-                bars[update.device] = display.add_task(printable(title), total=1.0, status="")
+                bars[update.device] = display.add_task(printable(f"Tuning {title}"), total=1.0, status="")
                 for device, bar in bars.items() if len(bars) > 1 else ():
-                    display.update(bar, description=printable(f"on {device}"))
+                    display.update(bar, description=printable(device))
             display.update(bars[update.device], completed=min(update.fraction, 0.99), status=_status(update))
             display.start()  # only now, so that a cache hit draws nothing
 
@@ -67,7 +67,7 @@ def show_suite_progress(
 ) -> Iterator[tuple[Callable[[Progress], None], Callable[[SuiteEntry, int], None]]]:
     """One bar for the whole suite, and a line for each row that was tuned, which a batch job's log keeps."""
     with _display() as display:
-        bar, trials, done, total = display.add_task(printable(title), total=rows, status=""), 0, 0, rows
+        bar, trials, done, total = display.add_task(printable(f"Tuning {title}"), total=rows, status=""), 0, 0, rows
 
         def draw() -> None:
             display.update(bar, completed=done, total=total, status=f"{done} of {total} done, {trials} trials")
