@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 
 import attrs
 import pytest
@@ -125,6 +126,20 @@ def test_a_slow_trial_holds_up_no_other_device_and_finalists_meet_on_one(fleet):
 def test_max_trials_counts_all_devices_together(fleet):
     fleet.join("a", "b", "c")
     assert len(fleet.tune(30, max_trials=7).trials) == len(fleet.ran("trial")) == 7
+
+
+def test_scarce_trials_are_not_spent_before_any_result_is_in(fleet):
+    names, meet = [f"w{number}" for number in range(16)], meeting(16)
+
+    def script(name, step, n):
+        if step == "ready" and name != "w0":
+            time.sleep(0.2)  # w0 could take two meanwhile
+        meet(name, step, n)
+
+    fleet.script = script
+    fleet.join(*names)
+    fleet.tune(100, max_trials=100)
+    assert sorted(fleet.ran("trial", name)[0][2] for name in names) == list(range(16))
 
 
 def test_a_lost_trial_is_repeated_even_past_the_budget_on_a_worker_that_comes_later(fleet):

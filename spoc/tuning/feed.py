@@ -125,7 +125,8 @@ class Feed:
         if lanes.lacks_reference:
             able = [lane for lane in able if loads[lane]] or able[:1]
         most = min(max(self._round, _FEWEST_PENDING), max(_MOST_PENDING, 2 * len(able)))
-        if not lanes.is_solo and sum(map(len, loads.values())) >= most:
+        # Every crew gets one whatever the limit, so a place is kept for each that has none yet.
+        if not lanes.is_solo and sum(max(len(loads[lane]), 1) for lane in lanes.present) >= most:
             able = [lane for lane in able if not loads[lane]]
         with_room = [
             lane
