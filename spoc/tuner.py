@@ -167,7 +167,10 @@ class KernelTuner(Engine):
             return problem_for(device, operation, input_shape, dtype)
 
         tuned = self._tune_each_kind(describe, str(operation), progress, devices, cluster, retune=retune)[0]
-        return cast(OperationTarget, tuned.problem._target).kernel_params(tuned.result.best)
+        target = cast(OperationTarget, tuned.problem._target)
+        if target.setting.options.shows_something and devices is None and cluster is None:
+            tuned.result.kernel  # noqa: B018  # loading the winner dumps and draws it
+        return target.kernel_params(tuned.result.best)
 
     def tune_suite(
         self,

@@ -60,11 +60,11 @@ def random_case(operation, rng, dtype=None, scale=1):
     long = _size(rng, 200_000 * scale)
     few = _size(rng, max(min(400_000 * scale // long, 3000), 2))
     if operation == "reduction":
-        outer, length, inner = rng.choice([(few, long, 1), (1, long, 1), (1, long, few), (2, few, long)])
+        outer, length, inner = rng.choice([(few, long, 1), (1, long, 1), (1, long, few), (2, few, long), (long, 5, 3)])
         kind = rng.choice(["sum", "sum", "mean", "min", "max"])
         return Reduction(outer=outer, length=length, inner=inner, kind=kind, dtype=dtype)
     if operation == "transpose":
-        rows, columns = rng.choice([(few, long), (long, few), (_size(rng, 400), _size(rng, 400))])
+        rows, columns = rng.choice([(few, long), (long, few), (_size(rng, 400), _size(rng, 400)), (5, 7)])
         return Transpose(batch=rng.choice([1, 3]), rows=rows, columns=columns, dtype=dtype)
     if operation == "elementwise":
         return elementwise_case((long,), dtype)

@@ -270,3 +270,18 @@ def test_empty_operands_and_results_in_place(one_device):
 def test_wrong_operands_show_what_was_expected(one_device, misuse, message):
     with pytest.raises(spoc.SpocError, match=message):
         misuse(lambda *spec: spoc.zeros(one_device, *spec))
+
+
+def test_another_librarys_view_of_an_operand_may_be_out(device):
+    x = normal((300, 300), "float32")
+    square = spoc.to_device(device, x)
+    view = pytest.importorskip("torch").from_dlpack(square) if device.backend == "cuda" else square.to_pyopencl()
+    ops.transpose(square, out=view)
+    assert np.array_equal(square.numpy(), x.T)
+    assert_close(ops.matmul(view, view.T).numpy(), x.T.astype(np.float64) @ x, "float32", 20)
+
+
+def test_many_tiny_matrices(device):
+    x = normal((1001, 3, 5), "bfloat16")
+    assert np.array_equal(ops.transpose(among_nans(device, x)).numpy(), x.swapaxes(1, 2))
+    assert_close(ops.reduce(among_nans(device, x), "mean", 1).numpy(), wide(x)[0].mean(1), "bfloat16")

@@ -12,10 +12,11 @@ from spoc import PassConfigKey as Key
 from spoc import PassContext
 from spoc.compiler.layout import NOBODY, owners_in
 from spoc.compiler.targets import target_for
-from spoc.ops.catalogue import case_for, definitions
+from spoc.ops.catalogue import case_for, definitions, problem_for
 from spoc.ops.draft import draft_for
 from spoc.ops.ranking import candidates_of
 from spoc.ops.switching import setting_for
+from spoc.tuning.keys import describe_run
 
 SOURCE = """
 __kernel void f(__global float* spoc_restrict y, __global const float* spoc_restrict x, spoc_index n) {
@@ -60,7 +61,7 @@ def candidates(config, operation="matmul", shape=(2048, 2048, 2048), dtype="bflo
     [
         (Key.TL_ENABLE_FAST_MATH, True, ("f.cl",), None, "sin.approx"),
         (Key.TIR_ENABLE_DEBUG, True, ("f.cl",), None, r"\.loc\s"),
-        (Key.TIR_NOALIAS, False, ("f.cl",), None, r"(?s)ld\.global.*ld\.global"),
+        (Key.TIR_NOALIAS, False, ("f.cl",), None, r"(?s)ld\.global\S*\.[fb]32.*ld\.global\S*\.[fb]32"),
         (Key.TL_CONFIG_INDEX_BITWIDTH, 64, ("f.cl",), r"\.u32 \w+_param_2", r"\.u64 \w+_param_2"),
         (Key.TL_CONFIG_INDEX_BITWIDTH, 64, ("transpose",), r"\.u32 \w+_param_2", r"\.u64 \w+_param_2"),
         (Key.TL_DYNAMIC_ALIGNMENT, 8, ("softmax",), r"st\.global\.v4", r"st\.global\.v2"),
@@ -112,6 +113,31 @@ def test_fast_math_reaches_every_backend_and_operations_survive_it(device):
     assert results == [True, False]
     with PassContext({Key.TL_ENABLE_FAST_MATH: True}):
         assert spoc.ops.reduce(spoc.to_device(device, np.float32([5, 3, 4])), "min").tolist() == 3
+
+
+def test_an_operation_can_be_tuned_under_fast_math_and_its_winner_is_dumped(one_device, new_tuner, tmp_path):
+    with PassContext({Key.TL_ENABLE_FAST_MATH: True, Key.CUDA_KERNELS_OUTPUT_DIR: tmp_path / "dumped"}):
+        winner = new_tuner(one_device, max_trials=2).tune_operation("softmax", (8, 100))
+    (source,) = (tmp_path / "dumped").glob("*.c[lu]")
+    assert f"#define GROUPS {winner.params['GROUPS']}\n" in source.read_text()
+
+
+@pytest.mark.filterwarnings("ignore::spoc.errors.SpocWarning")
+def test_only_keys_that_can_change_an_operations_winner_are_in_its_key(one_device):
+    def key(config):
+        with PassContext(config):
+            return describe_run(one_device, problem_for(one_device, "softmax", (64, 1024))).problem_key
+
+    harmless = {Key.TIR_ENABLE_DEBUG: True, Key.TL_CONFIG_INDEX_BITWIDTH: 32, Key.TL_DISABLE_WGMMA: True}
+    acting = [{Key.TL_ENABLE_FAST_MATH: True}, {Key.TL_CONFIG_INDEX_BITWIDTH: 64}, {Key.TIR_DISABLE_VECTORIZE: True}]
+    assert key(harmless) == key({})
+    assert len({key(config) for config in ({}, *acting)}) == 4
+
+
+def test_the_command_skips_kernels_that_are_not_there(nvrtc, spoc_main, tmp_path):
+    (tmp_path / "g.cu").write_text("#ifdef BIG\n__global__ void big() {}\n#else\n__global__ void small() {}\n#endif")
+    report = json.loads(spoc_main("compile", "g.cu", "--arch", "8.0", "--json")[1])
+    assert ([row["kernel"] for row in report["kernels"]], report["not_compiled"]) == (["small"], ["big"])
 
 
 def test_the_register_usage_level_changes_the_machine_code(compiled):
@@ -217,7 +243,7 @@ def test_hoppers_features_leave_the_space(nvrtc):
 
 
 def test_a_narrow_index_is_refused_where_it_would_overflow(nvrtc, spoc_main):
-    words = "compile", "softmax", 1 << 20, 4096, "--arch", "sm_80"
+    words = "compile", "matmul", 300_000_000, 2, 3, "--dtype=float16", "--arch", "sm_80"
     assert (
         "too many elements for tl.config_index_bitwidth=32"
         in spoc_main(*words, "--config=tl.config_index_bitwidth=32")[2]
@@ -279,8 +305,12 @@ def test_each_element_of_a_built_in_tile_has_one_owner(nvrtc, cpu, operation):
 
 def test_the_layout_is_the_one_that_the_kernel_uses(device, capsys):
     source = """
-    #define OWNED 4
-    #define OWNED_ROW(t, i) ((t) % 2 * 2 + (i) / 2)
+    #ifndef THREADS
+    #define THREADS 2
+    #endif
+    #define OWNED 4u
+    #define LOOSE 2 + 0
+    #define OWNED_ROW(t, i) ((t) % 2 * LOOSE * 5 + (i) / 2)
     #define OWNED_COLUMN(t, i) ((t) / 2 + (i) % 2 * (THREADS / 2))
     __kernel void f(__global int* tile) {
       for (int i = 0, t = get_local_id(0); i < OWNED; ++i) tile[OWNED_ROW(t, i) * THREADS + OWNED_COLUMN(t, i)] = t;

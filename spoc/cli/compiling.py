@@ -1,6 +1,7 @@
 """`spoc compile`."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ import typer
 from spoc.checks import format_table, printable, whole_number
 from spoc.cli.common import CacheOption, DeviceOption, JsonOption, print_json
 from spoc.compiler import Kernel, PassConfigKey, PassContext
-from spoc.compiler.build import text_of
+from spoc.compiler.build import compile_binary, text_of
 from spoc.compiler.dumping import dump
 from spoc.compiler.options import checked_flags, lowered, options_of, warn_of_idle_keys
 from spoc.compiler.pass_keys import checked_key
@@ -20,7 +21,7 @@ from spoc.compiler.source import read_source
 from spoc.compiler.syntax import find_kernels, mask
 from spoc.compiler.targets import target_for
 from spoc.discovery import get_device
-from spoc.errors import ArgumentError
+from spoc.errors import ArgumentError, CompileError
 from spoc.ops.catalogue import case_for, definitions, find_definition, sizes_from
 from spoc.ops.draft import draft_for
 from spoc.ops.ranking import candidates_of
@@ -68,9 +69,15 @@ def compile_file(
         launches = _of_file(Path(what), name, define or [], include or [], block, compiler, context)
     plan = Plan(tuple(attrs.evolve(step, options=attrs.evolve(step.options, raw_flags=flags)) for step in launches))
 
-    rows = []
-    binaries = plan.compile(compiler, info.language, cache_dir or default_cache_dir())
-    for step, (text, _), binary in zip(plan.launches, plan.texts(info.language), binaries, strict=True):
+    rows, absent = [], []
+    for step, (text, _) in zip(plan.launches, plan.texts(info.language), strict=True):
+        try:
+            binary = compile_binary(compiler, text, step.name, cache_dir or default_cache_dir(), step.options)
+        except CompileError as error:
+            if error.log or name:
+                raise
+            absent.append(step.name)  # a template, or in a branch that the preprocessor skips
+            continue
         threads = whole_number("block", step.block, 1)
         declared = Kernel(opened, step.name, binary, text).resources.shared_bytes if opened else None
         used = resources_in(binary.report, binary.symbol, threads, declared)
@@ -79,10 +86,16 @@ def compile_file(
         row |= {"dynamic_shared_bytes": step.shared_bytes, "occupancy": used.occupancy_for(threads, step.shared_bytes)}
         log = f"{binary.log}\n{binary.report if step.options.is_verbose else ''}".strip()
         rows.append(row | {"log": log, "layout": drawn, "files": list(map(str, files))})
+    note = (
+        f"Not compiled: {', '.join(absent)}. Give a template's arguments, as in --name 'f<float>', or macros with -D."
+    )
+    if not rows:
+        raise ArgumentError(note)
     if json:
-        print_json({"target": info.id, "kernels": rows})
+        print_json({"target": info.id, "kernels": rows, "not_compiled": absent})
     else:
         _print_rows(f"{what} for {info.id}", rows)
+        print(f"\n{note}\n" if absent else "", end="")
 
 
 def _context(settings: list[str], output: str | None, layout: str | None) -> PassContext:
@@ -90,7 +103,7 @@ def _context(settings: list[str], output: str | None, layout: str | None) -> Pas
     for setting in settings:
         name, equals, text = (part.strip() for part in setting.partition("="))
         key = checked_key(name)
-        number = int(text) if text.lstrip("+-").isdecimal() and not isinstance(key.default, str) else text
+        number = int(text) if re.fullmatch(r"[+-]?[0-9]{1,9}", text) and not isinstance(key.default, str) else text
         if isinstance(key.default, bool) and number in (0, 1):
             number = bool(number)
         config[key] = text if isinstance(key.default, str) else _WORDS.get(text.lower(), number) if equals else True

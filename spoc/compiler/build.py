@@ -129,6 +129,9 @@ def compile_binary(
         kernels = find_kernels(mask(text))
         if error.log or not kernels:
             raise
+        if name in (kernel.name for kernel in kernels):
+            remedy = f"Is it a template, which needs a name such as {name}<float>, or inside an #if that is false?"
+            raise CompileError(f"{error.summary} {remedy}") from None
         known = ", ".join(dict.fromkeys(kernel.name for kernel in kernels))
         raise CompileError(f"{error.summary} Choose from: {known}.") from None
     if sum(parameter.passing is Passing.LOCAL for parameter in binary.parameters) > 1:

@@ -7,18 +7,21 @@ OWNED_ROW(t, i) and column OWNED_COLUMN(t, i).
 import ast
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spoc.compiler.syntax import mask
+from spoc.compiler.syntax import mask, split_list
 from spoc.errors import ArgumentError
 
 NOBODY = -1
 _MOST_ELEMENTS = 1 << 22
-_DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?(.*)$", re.M)
+_DEFINITION = re.compile(
+    r"^(?:[ \t]*#[ \t]*ifndef[ \t]+(\w+)\s*?\n)?[ \t]*#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?(.*)$", re.M
+)
+_NAME = re.compile(r"\b[A-Za-z_]\w*")
 # Indices are never negative, so C's division is Python's.
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -43,30 +46,41 @@ def _unreadable(problem: str) -> ArgumentError:
 
 
 class _Macros:
+    """Enough of C's preprocessor: it substitutes text, so brackets matter as they do to the compiler."""
+
     def __init__(self, text: str) -> None:
         self.found: dict[str, set[tuple[str, str]]] = {}
-        for name, parameters, body in _DEFINITION.findall(mask(text).replace("\\\n", " ")):
-            self.found.setdefault(name, set()).add((parameters, body.strip()))
+        for guard, name, parameters, body in _DEFINITION.findall(mask(text).replace("\\\n", " ")):
+            if guard != name or name not in self.found:
+                self.found.setdefault(name, set()).add((parameters, body.strip()))
 
-    def value(self, name: str, *args: Any) -> Any:
-        if len(self.found.get(name, ())) != 1:
-            raise _unreadable(f"{name} must be defined as a macro, in one way")
-        ((parameters, body),) = self.found[name]
-        return self._evaluate(
-            ast.parse(body, mode="eval").body, dict(zip(re.findall(r"\w+", parameters), args, strict=True))
-        )
+    def value(self, text: str, **known: Any) -> Any:
+        expanded = re.sub(r"\b(0x[\da-fA-F]+|\d+)[uUlL]+\b", r"\1", self._expand(text, known.keys()))
+        return _evaluate(ast.parse(expanded.strip(), mode="eval").body, known)
 
-    def _evaluate(self, node: ast.expr, known: Mapping[str, Any]) -> Any:
-        match node:
-            case ast.Constant(value=int() as number):
-                return np.int64(number)
-            case ast.Name(id=name):
-                return known[name] if name in known else self.value(name)
-            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](self._evaluate(left, known), self._evaluate(right, known))
-            case ast.Call(ast.Name(id=name), args, []):
-                return self.value(name, *(self._evaluate(arg, known) for arg in args))
-        raise _unreadable(f"{ast.unparse(node)!r} is not understood")
+    def _expand(self, text: str, known: Collection[str]) -> str:
+        name = next((name for name in _NAME.finditer(text) if name[0] not in known), None)
+        if name is None:
+            return text
+        if len(self.found.get(name[0], ())) != 1:
+            raise _unreadable(f"{name[0]} must be defined as a macro, in one way")
+        ((parameters, body),), end = self.found[name[0]], name.end()
+        if parameters:
+            spans = split_list(text, text.index("(", end))
+            args = dict(zip(_NAME.findall(parameters), (text[start:stop] for start, stop in spans), strict=True))
+            body, end = _NAME.sub(lambda word: args.get(word[0], word[0]), body), text.index(")", spans[-1][1]) + 1
+        return f"{text[: name.start()]} {self._expand(body, known)} {self._expand(text[end:], known)}"
+
+
+def _evaluate(node: ast.expr, known: Mapping[str, Any]) -> Any:
+    match node:
+        case ast.Constant(value=int() as number):
+            return np.int64(number)
+        case ast.Name(id=name):
+            return known[name]
+        case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)](_evaluate(left, known), _evaluate(right, known))
+    raise _unreadable(f"{ast.unparse(node)!r} is not understood")
 
 
 def owners_in(text: str) -> NDArray[np.int64]:
@@ -82,11 +96,12 @@ def owners_in(text: str) -> NDArray[np.int64]:
                 raise _unreadable(f"{count} threads own {owned} elements each")
             threads, elements = np.indices((count, owned))
             rows, columns = (
-                macros.value(name, threads, elements) + 0 * threads for name in ("OWNED_ROW", "OWNED_COLUMN")
+                macros.value(f"{name}(spoc_t, spoc_i)", spoc_t=threads, spoc_i=elements) + 0 * threads
+                for name in ("OWNED_ROW", "OWNED_COLUMN")
             )
     except ArgumentError:
         raise
-    except (SyntaxError, ValueError, ArithmeticError, RecursionError) as error:
+    except (SyntaxError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
         raise _unreadable(getattr(error, "text", None) or str(error)) from None
     shape = int(rows.max()) + 1, int(columns.max()) + 1
     if min(rows.min(), columns.min()) < 0 or shape[0] * shape[1] > 4 * _MOST_ELEMENTS:

@@ -40,6 +40,10 @@ class CompileOptions:
         return (Flag.REPORT, True) in self.flags
 
     @property
+    def shows_something(self) -> bool:
+        return bool(self.is_verbose or self.output_dir or self.layout_formats)
+
+    @property
     def identity(self) -> list[Any]:
         """What can change a kernel's speed or results, as JSON. It is empty for the defaults."""
         flags = [[flag, value] for flag, value in self.flags if flag is not Flag.REPORT]
@@ -78,7 +82,8 @@ def checked_flags(raw: Any) -> tuple[str, ...]:
     words = raw.split() if isinstance(raw, str) else () if raw is None else raw
     if not isinstance(words, list | tuple) or not all(isinstance(word, str) and "\0" not in word for word in words):
         raise ArgumentTypeError(f'compiler_options must be a list of flags, such as ["-DTILE=4"], not {raw!r}.')
-    return tuple(word for word in words if word.strip())
+    # One entry may hold several flags, and one flag may hold a space.
+    return tuple(flag for word in words for flag in re.split(r"\s+(?=--?[A-Za-z])", word.strip()) if flag)
 
 
 def options_of(context: PassContext, raw_flags: tuple[str, ...] = ()) -> CompileOptions:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import traceback
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, Self
@@ -60,6 +60,11 @@ class PassContext:
         merged = PassContext(changes)
         merged._config = dict(sorted((self._config | merged._config).items()))
         return merged
+
+    def _without(self, keys: Collection[PassConfigKey]) -> PassContext:
+        rest = PassContext()
+        rest._config = {key: value for key, value in self._config.items() if key not in keys}
+        return rest
 
     def __enter__(self) -> Self:
         _entered.set((*_entered.get(), self))

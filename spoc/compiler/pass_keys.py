@@ -140,7 +140,7 @@ class PassConfigKey(StrEnum):
         "tl.dynamic_alignment",
         16,
         _OPS,
-        "The alignment, in bytes, that a GPU's vector accesses require. Below 16 it narrows them",
+        "The alignment, in bytes, that a GPU's vector accesses require; below 16, portable kernels narrow them",
         _one_of([1 << power for power in range(9)], "a power of two from 1 to 256"),
     )
     TL_DISABLE_DYNAMIC_TAIL_SPLIT = (

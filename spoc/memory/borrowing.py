@@ -28,6 +28,10 @@ class _Outside:
         self.history = History()
 
 
+def is_borrowed(buffer: Buffer) -> bool:
+    return buffer._history is buffer.device._part(_Outside).history
+
+
 def _is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 

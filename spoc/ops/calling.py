@@ -12,7 +12,7 @@ from spoc.compiler.pass_context import PassContext
 from spoc.device import stream_for
 from spoc.errors import ArgumentError, ArgumentTypeError, UnsupportedError, WrongDeviceError
 from spoc.memory import Buffer, MemoryKind, empty
-from spoc.memory.borrowing import Loan, device_of
+from spoc.memory.borrowing import Loan, device_of, is_borrowed
 from spoc.ops.case import ITEM_BYTES, Case, Shape
 from spoc.ops.choices import Choices
 from spoc.ops.draft import draft_for
@@ -43,6 +43,15 @@ def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real)
 
 
+def _may_overlap(one: Buffer, other: Buffer) -> bool:
+    """Another library's view of a buffer has a history of its own, so only an address can tell."""
+    if one._history is other._history or not (one._lease and other._lease):
+        return one._overlaps(other)
+    if isinstance(one._region, int) and isinstance(other._region, int):
+        return one._region < other._region + other.num_bytes and other._region < one._region + one.num_bytes
+    return any(is_borrowed(view) and owner._lease.block.is_shared for view, owner in ((one, other), (other, one)))  # type: ignore[union-attr]
+
+
 class Call:
     """Inside its `with` block, `operands` are buffers of one device and dtype. An optional one may be None."""
 
@@ -56,7 +65,7 @@ class Call:
         tune: bool,
         optional: Sequence[str] = (),
     ) -> None:
-        self._name, self._tuner, self._tune, self.result = name, tuner, tune, out
+        self._name, self._tuner, self._tune, self.result = name, tuner, bool(tune), out
         first_name, first = next(iter(operands.items()))
         device = device_of(first)
         if device is None:
@@ -115,7 +124,7 @@ class Call:
         if out.shape != shape:
             raise ArgumentError(f"{self._name}: out must have shape {shape}, not {out.shape}.")
         out._require_writable(f"{self._name}: out")
-        if not any(operand is not None and out._overlaps(operand) for operand in self.operands):
+        if not any(operand is not None and _may_overlap(out, operand) for operand in self.operands):
             return out
         self._staged = empty(self.device, shape, out.dtype, stream=self.stream)
         if is_read:

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spoc import options
-from spoc.compiler.plan import LoadedPlan, Plan, load_plan
+from spoc.compiler.plan import LoadedPlan, Plan
 from spoc.device import Device, Stream
 from spoc.errors import ArgumentTypeError, WrongDeviceError
+from spoc.ops.switching import load_shown
 from spoc.tuning import Problem, TuningConfig
 from spoc.tuning.engine import Engine
 from spoc.tuning.records import Params
@@ -76,7 +77,7 @@ class Choices:
         loaded = (
             last.plan
             if last and last.params == params
-            else load_plan(self._device, plan(params), engine.config.cache_dir)
+            else load_shown(self._device, plan(params), engine.config.cache_dir)
         )
         with self._lock:
             if len(self._choices) >= _MOST_REMEMBERED:

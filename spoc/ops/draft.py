@@ -1,7 +1,6 @@
 """Collects the launches of one candidate into a plan."""
 
 import functools
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -87,7 +86,7 @@ class Draft:
 
 
 def _index_bits(case: Case, asked: int | None) -> int:
-    if asked == 32 and max(map(math.prod, case.shapes)) >= 2**31 - (1 << 20):
+    if asked == 32 and case.reach >= 2**31:
         raise ArgumentError(
             f"{case.operation} {case.label} has too many elements for tl.config_index_bitwidth=32. "
             "Set it to 64, or leave it unset."

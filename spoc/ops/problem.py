@@ -6,13 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import attrs
 import numpy as np
+from numpy.typing import NDArray
 
 from spoc.checks import format_bytes
 from spoc.compiler.kernel import as_dim3
 from spoc.compiler.pass_context import PassContext
-from spoc.compiler.plan import Plan, load_plan
+from spoc.compiler.plan import Plan
 from spoc.device import Device
 from spoc.errors import OutOfMemoryError
 from spoc.memory.dtypes import device_dtype
@@ -22,17 +22,25 @@ from spoc.ops.draft import draft_for
 from spoc.ops.operation import KernelParams, Operation
 from spoc.ops.ranking import space_and_favourites
 from spoc.ops.setting import Setting
-from spoc.ops.switching import setting_for, warn_for_operation
-from spoc.protocol import DeviceKind
+from spoc.ops.switching import identity_of, load_shown, setting_for, warn_for_operation
+from spoc.protocol import DeviceKind, Flag
 from spoc.tuning import Problem, Trial
+from spoc.tuning.checking import Tolerance
 from spoc.tuning.workload import KernelWorkload, Output
+
+# OpenCL's fast math allows this much.
+_FAST_MATH_ERROR = 2**-10
+
+
+def _typical(values: NDArray[Any]) -> float:
+    return float(np.abs(values.reshape(-1)[:4096].astype(np.float64)).mean())
 
 
 class OperationTarget:
     is_verified, is_callable = True, False
 
-    def __init__(self, case: Case, setting: Setting, default: Params) -> None:
-        self.case, self.setting, self._default = case, setting, default
+    def __init__(self, case: Case, setting: Setting, default: Params, options: list[Any]) -> None:
+        self.case, self.setting, self._default, self._options = case, setting, default, options
         self.name = self.operation = str(case.operation)
         self.arguments = case.label
 
@@ -40,7 +48,7 @@ class OperationTarget:
         return [draft_for(self.case, self.setting, self._default).main.source.text, self.case.dtype]
 
     def identity(self, device: Device) -> object:
-        return [self.arguments, attrs.asdict(self.setting.switches), *self.setting.options.identity]
+        return [self.arguments, *self._options]
 
     def geometry(self, params: Params) -> dict[str, Any]:
         main = draft_for(self.case, self.setting, params).main
@@ -52,11 +60,15 @@ class OperationTarget:
 
     def workload(self) -> KernelWorkload:
         inputs, expected, tolerance = self.case.example(np.random.default_rng(0))
+        if (Flag.FAST_MATH, True) in self.setting.options.flags and tolerance.rtol:
+            tolerance = Tolerance(
+                tolerance.rtol + _FAST_MATH_ERROR, (tolerance.atol or 0) + _FAST_MATH_ERROR * _typical(expected)
+            )
         output = Output(shape=self.case.shapes[0], dtype=device_dtype(self.case.dtype))
         return KernelWorkload(args=(output, *inputs), expected={0: expected}, tolerance=tolerance)
 
     def loader(self, device: Device, params: Params, cache_dir: Path) -> Callable[[], Callable[..., Any]]:
-        return functools.partial(load_plan, device, self.candidate(device, params), cache_dir)
+        return functools.partial(load_shown, device, self.candidate(device, params), cache_dir)
 
     def kernel_params(self, winner: Trial) -> KernelParams:
         name: Any = self.operation
@@ -75,7 +87,8 @@ def problem_of(device: Device, case: Case) -> Problem:
     warn_for_operation(case, device.info, context, device._compiler if isinstance(device, Device) else None)
     case, setting = case.as_tuned(), setting_for(device.info, context)
     space, favourites = space_and_favourites(case, setting)
-    return Problem._of(OperationTarget(case, setting, favourites[0]), space, favourites)
+    target = OperationTarget(case, setting, favourites[0], identity_of(case, device.info, context))
+    return Problem._of(target, space, favourites)
 
 
 def check_can_tune(device: Device, case: Case) -> None:

@@ -2,12 +2,16 @@
 
 import functools
 from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
 
 import attrs
 
 from spoc.compiler.options import lowered, options_of, warn_of_idle_keys
 from spoc.compiler.pass_context import PassContext
 from spoc.compiler.pass_keys import PassConfigKey as Key
+from spoc.compiler.plan import LoadedPlan, Plan, load_plan
+from spoc.device import Device
 from spoc.errors import ArgumentError
 from spoc.ops.case import Case
 from spoc.ops.draft import draft_for
@@ -59,6 +63,24 @@ def _idle_switches(case: Case, info: DeviceInfo, keys: tuple[Key, ...]) -> dict[
         if _outcome(case, turned) == _outcome(case, plain):
             idle.append(key)
     return dict.fromkeys(idle, reason)
+
+
+def identity_of(case: Case, info: DeviceInfo, context: PassContext) -> list[Any]:
+    """What of a context can change the winner. Line information must not, or a profiler would see another kernel."""
+    idle = [*_idle_switches(case, info, tuple(context.config)), Key.TIR_ENABLE_DEBUG] if context.config else []
+    setting = setting_for(info, context._without(idle))
+    bits = 64 if case.reach >= 2**31 else setting.switches.index_bits or 32
+    switches, options = attrs.evolve(setting.switches, index_bits=bits), attrs.evolve(setting.options, index_bits=32)
+    return [attrs.asdict(switches), *options.identity]
+
+
+def load_shown(device: Device, plan: Plan, cache_dir: Path) -> LoadedPlan:
+    """An operation's kernels are out of the caller's reach, so a verbose log is printed."""
+    loaded = load_plan(device, plan, cache_dir)
+    for step, kernel in zip(plan.launches, loaded.kernels, strict=True):
+        if step.options.is_verbose and kernel.log:
+            print(kernel.log)
+    return loaded
 
 
 def warn_for_operation(case: Case, info: DeviceInfo, context: PassContext, compiler: COMPILER | None) -> None:

@@ -1,6 +1,7 @@
 """Compile options in tuning: as parameters, and on their way to a worker."""
 
 import hashlib
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ from attrs import frozen
 
 from spoc.compiler.pass_context import PassContext
 from spoc.compiler.pass_keys import PassConfigKey, checked_key, checked_value, is_meant_as_key
+from spoc.errors import SpocWarning
 from spoc.tuning.records import Params
 from spoc.tuning.space import Space
 
@@ -21,6 +23,11 @@ _BYSTANDERS = (
 
 
 def check_options_in(space: Space) -> None:
+    for name in space.params.keys() & PassConfigKey.__members__.keys():
+        message = (
+            f"The parameter {name} is only a macro. To tune the compile option, name it {PassConfigKey[name].value!r}."
+        )
+        warnings.warn(message, SpocWarning, stacklevel=3)
     for name in filter(is_meant_as_key, space.params):
         for value in space.params[name]:
             checked_value(checked_key(name), value)

@@ -19,7 +19,7 @@ __all__ = ["attention"]
 
 _WIDTHS = (32, 64, 128)
 _LONGEST = 2**31 - 1024
-_DISTINCT_HEADS = 3
+_DISTINCT_HEADS, _DISTINCT_QUERIES, _DISTINCT_KEYS = 3, 509, 2039
 _SCORES_AT_ONCE = 1 << 22
 
 
@@ -63,22 +63,26 @@ class Attention(Case):
     def example(self, rng: np.random.Generator) -> Example:
         count, sharing, scale = self.batch * self.key_heads, self.heads // self.key_heads, self.width**-0.5
         distinct = min(count, _DISTINCT_HEADS)
-        q = self.random(rng, (distinct, sharing, self.length, self.width))
-        k, v = (self.random(rng, (distinct, 1, self.keys, self.width)) for _ in "kv")
-        expected, step = np.empty_like(q), max(_SCORES_AT_ONCE // (distinct * sharing * self.keys), 1)
-        for first in range(0, self.length, step):
+        length, keys = (
+            self.length if self.causal else min(self.length, _DISTINCT_QUERIES),
+            min(self.keys, _DISTINCT_KEYS),
+        )
+        q = self.random(rng, (distinct, sharing, length, self.width))
+        k, v = (self.random(rng, (distinct, 1, keys, self.width)) for _ in "kv")
+        expected, step = np.empty_like(q), max(_SCORES_AT_ONCE // (distinct * sharing * keys), 1)
+        for first in range(0, length, step):
             scores = q[:, :, first : first + step] @ k.swapaxes(2, 3) * scale
-            if self.causal:
-                scores[..., np.arange(self.keys) > first + np.arange(scores.shape[2])[:, None]] = -np.inf
-            weights = np.exp(scores - scores.max(axis=3, keepdims=True))
+            seen = np.minimum(first + np.arange(scores.shape[2])[:, None] + 1, self.keys) if self.causal else self.keys
+            # Keys repeat, so each counts as often as it is seen. Random scores are too small to overflow.
+            weights = np.exp(scores) * ((seen - np.arange(keys) + keys - 1) // keys)
             expected[:, :, first : first + step] = weights @ v / weights.sum(axis=3, keepdims=True)
         whole = [
-            repeated(x, (count, *x.shape[1:]), dtype).reshape(shape)
+            repeated(x, (count, x.shape[1], *shape[2:]), dtype).reshape(shape)
             for x, shape, dtype in zip((expected, q, k, v), self.shapes, (self.real, *[self.dtype] * 3), strict=True)
         ]
         # Tensor cores round the weights. Those errors cancel more, the more keys a query sees.
         rounding = 2**-7 if self.tf32 else ROUNDING[self.dtype]
-        atol = rounding * (1 if self.causal else min(4 / math.sqrt(self.keys), 1)) + 64 * ROUNDING[self.real]
+        atol = rounding * (1 if self.causal else min(4 / math.sqrt(keys), 1)) + 64 * ROUNDING[self.real]
         return Example((*whole[1:], scale), whole[0], self.tolerance(atol))
 
 

@@ -2,12 +2,12 @@
 #pragma once
 #include "element.cuh"
 
-// ROWS rows of ROW_BYTES, cut into panels of 128 or 64 bytes a row. Chunks are permuted within a panel's row, so
+// HEIGHT rows of ROW_BYTES, cut into panels of 128 or 64 bytes a row. Chunks are permuted within a panel's row, so
 // that eight rows of one column fall in different banks. TMA and wgmma know this order as their swizzle.
-template <int ROWS_, int ROW_BYTES> struct Tile {
-  static constexpr int ROWS = ROWS_, BYTES = ROWS * ROW_BYTES;
+template <int HEIGHT_, int ROW_BYTES> struct Tile {
+  static constexpr int HEIGHT = HEIGHT_, BYTES = HEIGHT * ROW_BYTES;
   static constexpr int SWIZZLE = ROW_BYTES % 128 == 0 ? 128 : ROW_BYTES % 64 == 0 ? 64 : 32;
-  static constexpr int CHUNKS = SWIZZLE / 16, PANELS = ROW_BYTES / SWIZZLE, PANEL_BYTES = ROWS * SWIZZLE;
+  static constexpr int CHUNKS = SWIZZLE / 16, PANELS = ROW_BYTES / SWIZZLE, PANEL_BYTES = HEIGHT * SWIZZLE;
 
   static unsigned place(unsigned row, unsigned chunk) {
     return chunk / CHUNKS * PANEL_BYTES + row * SWIZZLE + (chunk % CHUNKS ^ row / (8 / CHUNKS) % CHUNKS) * 16;
@@ -16,14 +16,14 @@ template <int ROWS_, int ROW_BYTES> struct Tile {
 
 // One thread's share of a tile, when COPIERS threads copy it: the same chunk of some rows, in every panel.
 template <class T, int COPIERS> struct Share {
-  static constexpr int ROWS_AT_ONCE = COPIERS / T::CHUNKS, PASSES = (T::ROWS + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
+  static constexpr int ROWS_AT_ONCE = COPIERS / T::CHUNKS, PASSES = (T::HEIGHT + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
   static constexpr int COPIES = PASSES * T::PANELS;
   static int row(int copy) { return threadIdx.x % COPIERS / T::CHUNKS + copy % PASSES * ROWS_AT_ONCE; }
   static int column(int copy) { return (threadIdx.x % T::CHUNKS + copy / PASSES * T::CHUNKS) * CHUNK; }
 
   // A chunk that is not inside is not read, and becomes zeros.
   static void start(int copy, unsigned tile, const stored* from, bool is_inside) {
-    if (T::ROWS % ROWS_AT_ONCE && row(copy) >= T::ROWS) return;
+    if (T::HEIGHT % ROWS_AT_ONCE && row(copy) >= T::HEIGHT) return;
     const unsigned to = tile + T::place(row(copy), column(copy) / CHUNK);
 #if ASYNC_COPY
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(is_inside ? 16 : 0));

@@ -69,9 +69,12 @@ def _is_contiguous(array: Any) -> bool:
 
 def _as_stored(operand: Any) -> tuple[Any, bool]:
     """Another library's transposed view, such as `weight.T`, as the contiguous array beneath it."""
-    is_known = hasattr(operand, "swapaxes") and (hasattr(operand, "is_contiguous") or hasattr(operand, "flags"))
-    if is_known and operand.ndim >= 2 and not _is_contiguous(operand) and _is_contiguous(operand.swapaxes(-1, -2)):
-        return operand.swapaxes(-1, -2), True
+    is_known = hasattr(operand, "transpose") and (hasattr(operand, "is_contiguous") or hasattr(operand, "flags"))
+    if is_known and operand.ndim >= 2 and not _is_contiguous(operand):
+        order = (*range(operand.ndim - 2), operand.ndim - 1, operand.ndim - 2)
+        turned = operand.permute(order) if hasattr(operand, "permute") else operand.transpose(order)
+        if _is_contiguous(turned):
+            return turned, True
     return operand, False
 
 

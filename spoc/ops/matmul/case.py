@@ -20,11 +20,16 @@ _DISTINCT_MATRICES, _DISTINCT_ROWS, _DISTINCT_COLUMNS = 3, 509, 1021
 class Matmul(Product):
     operation: ClassVar[str] = Operation.MATMUL
 
+    def __attrs_post_init__(self) -> None:
+        # A vector is its own transpose, and along k it needs no repacking.
+        object.__setattr__(self, "transpose_a", self.transpose_a and self.m > 1)
+        object.__setattr__(self, "transpose_b", self.transpose_b or self.n == 1)
+
     @property
     def label(self) -> str:
         notes = {
             "a transposed": self.transpose_a,
-            "b transposed": self.transpose_b,
+            "b transposed": self.transpose_b and self.n > 1,
             "one a": self.batch > 1 and not self.is_a_batched,
             "one b": self.batch > 1 and not self.is_b_batched,
             "TF32": self.tf32,
@@ -42,9 +47,11 @@ class Matmul(Product):
     def strategies(self, setting: Setting) -> Mapping[str, Strategy]:
         if setting.is_cpu:
             return {"register_tiled": register_tiled}
-        if setting.has_tensor_cores and (self.item_bytes == 2 or self.tf32):
-            return {"hopper": hopper, "tensor_core": tensor_core} if setting.has_wgmma else {"tensor_core": tensor_core}
-        return {"shared_tiled": shared_tiled}
+        if not setting.has_tensor_cores or not (self.item_bytes == 2 or self.tf32):
+            return {"shared_tiled": shared_tiled}
+        found: dict[str, Strategy] = {"hopper": hopper} if setting.has_wgmma else {}
+        # For a skinny or small product, repacking can cost more than tensor cores save.
+        return found | {"tensor_core": tensor_core} | ({"shared_tiled": shared_tiled} if self.unaligned_bytes else {})
 
     def example(self, rng: np.random.Generator) -> Example:
         shape, a_shape, b_shape = self.shapes

@@ -35,7 +35,7 @@ struct Schedule {
 
 template <class T, bool K_MAJOR, int SHARERS>
 void load_slice(unsigned tile, const TensorMap& map, unsigned barrier, int first, int depth, int batch) {
-  const int row = blockIdx.x % SHARERS * (T::ROWS / SHARERS);
+  const int row = blockIdx.x % SHARERS * (T::HEIGHT / SHARERS);
   UNROLLED for (int panel = 0; panel < T::PANELS; ++panel)
     load_box<SHARERS>(tile + panel * T::PANEL_BYTES + row * T::SWIZZLE, map, barrier,
                       (K_MAJOR ? depth : first) + panel * T::CHUNKS * CHUNK, (K_MAJOR ? first : depth) + row, batch);

@@ -15,10 +15,10 @@ constexpr int STAGE_BYTES = SliceA::BYTES + SliceB::BYTES;
 template <class T, bool K_MAJOR, int COPIERS> struct MatrixCopier {
   using Mine = Share<T, COPIERS>;
   const stored* from;
-  spoc_index offsets[Mine::COPIES], pitch, left, rows;
+  spoc_index offsets[Mine::COPIES], pitch, left, to_edge;
 
   MatrixCopier(const stored* matrix, spoc_index pitch, spoc_index first, spoc_index size, const Work& work)
-      : from(matrix + work.first_k * (K_MAJOR ? 1 : pitch)), pitch(pitch), left(work.depth), rows(size - first) {
+      : from(matrix + work.first_k * (K_MAJOR ? 1 : pitch)), pitch(pitch), left(work.depth), to_edge(size - first) {
     UNROLLED for (int i = 0; i < Mine::COPIES; ++i) {
       const spoc_index along = first + (K_MAJOR ? Mine::row(i) : Mine::column(i));
       const spoc_index kept = GUARDS ? min(along, K_MAJOR ? size - 1 : pitch - CHUNK) : along;
@@ -26,8 +26,8 @@ template <class T, bool K_MAJOR, int COPIERS> struct MatrixCopier {
     }
   }
   void start(int i, unsigned tile) const {
-    // A skinny operand's few rows are in demand already, so they are not repeated.
-    const bool is_spare = K_MAJOR && T::ROWS <= 32 && !within(Mine::row(i) < rows);
+    // All blocks want a skinny operand's few lines, so there the edge is not repeated.
+    const bool is_spare = T::BYTES <= 32 * TILE_K * ITEM_BYTES && !within((K_MAJOR ? Mine::row(i) : Mine::column(i)) < to_edge);
     Mine::start(i, tile, from + offsets[i], (K_MAJOR ? Mine::column(i) : Mine::row(i)) < left && !is_spare);
   }
   void advance() { from += K_MAJOR ? TILE_K : TILE_K * size_t(pitch), left -= TILE_K; }

@@ -94,11 +94,16 @@ class Product(Case):
 
     @property
     def reach(self) -> int:
-        m, n, k = (size + 512 for size in (self.m, self.n, self.k))
-        if self.windows is None:
-            return self.batch * max(m * n, m * k, k * n)
-        height, width = (size + 2 * pad for size, pad in zip(self.windows.size, self.windows.padding, strict=True))
-        return max(m * n, 2 * k * n, (self.windows.images + 512) * height * width * round_up(self.windows.channels, 8))
+        if (windows := self.windows) is None:
+            stored = [(x.count, x.rows, x.columns) for x in (self.a, self.b)]
+            stored += [(count, columns, rows) for count, rows, columns in stored if self.tf32]
+        else:
+            channels = round_up(windows.channels, 8)
+            pixels = math.prod(size + 2 * pad for size, pad in zip(windows.size, windows.padding, strict=True))
+            stored = [(windows.images + 1, pixels, channels), (1, self.n, math.prod(windows.taps) * channels)]
+        # Rows may be filled up to whole chunks, and a kernel looks two tiles past the last at most.
+        sizes = [*stored, (self.batch, self.m, self.n)]
+        return max((count * rows + 512) * round_up(columns, 8) + 512 for count, rows, columns in sizes)
 
     @property
     def a(self) -> Matrices:
@@ -109,6 +114,12 @@ class Product(Case):
     def b(self) -> Matrices:
         rows, columns = (self.n, self.k) if self.transpose_b else (self.k, self.n)
         return Matrices(B, self.batch if self.is_b_batched else 1, rows, columns, columns, self.transpose_b)
+
+    @functools.cached_property
+    def unaligned_bytes(self) -> int:
+        """Of the operands whose rows tensor cores cannot load as they are."""
+        odd = [x for x in (self.a, self.b) if x.columns * self.item_bytes % 16 and self.windows is None]
+        return sum(x.count * x.rows * x.columns * self.item_bytes for x in odd)
 
     def blocks(self, params: Params) -> int:
         tiles = ceil_div(self.m, params["TILE_M"]) * ceil_div(self.n, params["TILE_N"])
@@ -158,18 +169,21 @@ def estimate(kernel: str, case: Product, setting: Setting, params: dict[str, Any
     """Nanoseconds, by the model that defaults.toml describes."""
     table, units = _table(kernel), setting.info.compute_units
     tile_m, tile_n, parts = params["TILE_M"], params["TILE_N"], params.get("SPLIT_K", 1)
-    blocks, size, area = case.blocks(params), case.item_bytes, tile_m * tile_n
-    waves = ceil_div(blocks, units)
-    multiplying = area * size / table["multiply_rate"] * factor_for(table, params)
-    fetched = min(tile_m, case.m) / params.get("CLUSTER_N", 1) + tile_n / params.get("CLUSTER_M", 1)
+    down, across, size, area = params.get("CLUSTER_M", 1), params.get("CLUSTER_N", 1), case.item_bytes, tile_m * tile_n
+    waves = ceil_div(case.blocks({**params, "TILE_M": tile_m * down, "TILE_N": tile_n * across}) * down * across, units)
+    multiplying = area * max(size, table["least_bytes"]) / table["multiply_rate"] * factor_for(table, params)
+    fetched = min(tile_m, case.m) / across + tile_n / down
     fetching = size * (fetched / table["fetch_rate"] + (tile_m + tile_n) / table["share_rate"])
+    fetching += table["half_panel_ns"] * tile_n * (tile_n % 64 > 0 and not case.transpose_b)
     waiting = (table["slice_ns"] + table["latency_ns"] / params.get("STAGES", 1)) / params["TILE_K"]
     waiting += table["sum_ns"] * params.get("ROWS", 0) * params.get("COLUMNS", 0)
     step = _roughly_largest(multiplying, fetching, waiting / min(waves, 1 + table["resident_area"] / area))
     working = waves * (min(case.part_depth(params), case.k) * step + area / table["store_rate"])
     moving = case.bytes_moved / (table["memory_rate"] * units) * (1 + table["short_row"] / tile_n)
     busy = _roughly_largest(working, moving) * factor_for(table, params, "overall")
-    busy += table["cluster_ns"] * (params.get("CLUSTER_M", 1) * params.get("CLUSTER_N", 1) - 1)
+    busy += table["cluster_ns"] * (down * across - 1)
+    if repacked := case.unaligned_bytes * table["repacks"]:
+        busy += table["split_ns"] + 2 * repacked / (table["copy_rate"] * units)
     adding = table["split_ns"] + parts * case.batch * case.m * case.n / table["split_rate"] if parts > 1 else 0
     return Candidate(table["start_ns"] + busy + adding, params, (tile_m, tile_n, parts))
 

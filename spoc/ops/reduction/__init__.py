@@ -12,7 +12,9 @@ from attrs import frozen
 from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.ops.calling import Call
 from spoc.ops.case import ANY_RANK, ROUNDING, Case, Definition, Example, Shape, Strategy, repeated, times
+from spoc.ops.draft import source_beside
 from spoc.ops.operation import Operation
+from spoc.ops.per_element import PerElement
 from spoc.ops.reduction import kernels
 from spoc.ops.setting import Setting
 
@@ -20,6 +22,7 @@ __all__ = ["reduce"]
 
 _KINDS = ("sum", "mean", "min", "max")
 _DISTINCT_OUTER, _DISTINCT_LENGTH, _DISTINCT_INNER = 61, 65521, 251
+_SHORT = 32
 _ALL_ONES = 0xFF  # NaN, in every floating type
 
 
@@ -49,6 +52,10 @@ class Reduction(Case):
         return attrs.evolve(self, kind="sum")
 
     def strategies(self, setting: Setting) -> Mapping[str, Strategy]:
+        if self.inner > 1 and self.length <= _SHORT and self.length * self.inner <= _SHORT**2:
+            sizes = {"LENGTH": self.length, "INNER": self.inner, "VECTOR_WIDTH": 1, "EACH": 1, "GROUPS": 1}
+            defines = sizes | {self.kind.upper(): 1, "TO_PARTS": 0, "FROM_PARTS": 0}
+            return {"by_thread": PerElement(source_beside(__file__, "by_thread.cl"), "reduce", defines)}
         return {"reduce": kernels}
 
     def example(self, rng: np.random.Generator) -> Example:

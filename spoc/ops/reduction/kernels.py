@@ -64,7 +64,9 @@ def candidates(case: Reduction, setting: Setting) -> Iterator[Candidate]:
             in_flight = each * packs * width * case.item_bytes
             cost *= distance(table, bytes_in_flight=in_flight, block=block, spans=ceil_div(spans, parts))
             run, whole = (threads * width, case.length) if case.inner == 1 else (strip, case.inner)
-            cost *= max(min(table["least_run_bytes"] / case.item_bytes, whole) / run, 1) ** 0.5
+            if whole * case.item_bytes > table["least_run_bytes"] / 2:  # else neighbouring rows share their lines
+                cost *= max(min(table["least_run_bytes"] / case.item_bytes, whole) / run, 1) ** 0.5
+            cost *= 1 + table["thread_bytes"] * _blocks(case, params, width, parts) * block / case.bytes_moved
             cost += table["launch_bytes"] * (2 if parts > 1 else 1)
             yield Candidate(cost, params | {"PARTS": parts}, (threads, parts == 1))
 

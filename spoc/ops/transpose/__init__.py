@@ -10,13 +10,16 @@ from attrs import frozen
 from spoc.errors import ArgumentError
 from spoc.ops.calling import Call
 from spoc.ops.case import ANY_RANK, Case, Definition, Example, Shape, Strategy, repeated, times
+from spoc.ops.draft import source_beside
 from spoc.ops.operation import Operation
+from spoc.ops.per_element import PerElement
 from spoc.ops.setting import Setting
 from spoc.ops.transpose import tiled
 from spoc.tuning.checking import Tolerance
 
 __all__ = ["transpose"]
 
+_SMALLER_THAN_A_TILE = 256
 _DISTINCT = (3, 1021, 1019)
 
 
@@ -40,6 +43,9 @@ class Transpose(Case):
         return 0
 
     def strategies(self, setting: Setting) -> Mapping[str, Strategy]:
+        if self.batch > 1 and self.rows * self.columns <= _SMALLER_THAN_A_TILE:
+            sizes = {"ROWS": self.rows, "COLUMNS": self.columns}
+            return {"gather": PerElement(source_beside(__file__, "gather.cl"), "gather", sizes)}
         return {"tiled": tiled}
 
     def example(self, rng: np.random.Generator) -> Example:
