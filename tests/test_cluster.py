@@ -37,7 +37,7 @@ def once_both_are_ready(events):
     def note(progress):
         events.append(progress)
         if progress.latest and progress.workers < 2:
-            time.sleep(1)
+            time.sleep(progress.trials)
 
     return note
 

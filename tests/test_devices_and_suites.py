@@ -26,7 +26,7 @@ def test_devices_are_named_in_any_of_these_ways(one_device):
 
 
 def test_every_kind_of_device_gets_a_winner_and_a_corrected_reference_overturns_it(one_device, new_tuner):
-    tuner, kinds = new_tuner(one_device), {(d.name, d.info.platform) for d in spoc.list_devices()}
+    tuner, kinds = new_tuner(one_device), {(d.backend, d.name, d.info.platform) for d in spoc.list_devices()}
     result = tuner.tune(problem([HALF, GOOD]), devices="all")
     assert len(result.by_device) == tuner.get_statistics().total_cached_configs == len(kinds)
     assert all(statuses(each) == {HALF: "wrong_result", GOOD: "ok"} for each in result.by_device.values())
@@ -53,7 +53,7 @@ def test_identical_devices_share_one_search(python, tmp_path):
         problem = spoc.Problem(build=build, params={"N": range(12)}, key=1)
         config = spoc.TuningConfig(cache_dir="cache", max_tuning_time_secs=120)
         result = spoc.KernelTuner(config, device=twins[0]).tune(
-            problem, devices=twins, progress=lambda p: p.latest and p.workers < 2 and time.sleep(0.2)
+            problem, devices=twins, progress=lambda p: p.latest and p.workers < 2 and time.sleep(p.trials / 3)
         )
         failed = [trial.params["N"] for trial in result.trials if trial.status != "ok"]
         print(json.dumps([len(result.by_device), len(result.workers), len(result.trials), failed]))

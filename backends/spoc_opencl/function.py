@@ -82,7 +82,9 @@ class Function:
         declared, passed = [], []
         for slot, parameter in enumerate(self._binary.parameters):
             space = parameter.declared.split()[0]
-            kind = parameter.declared if parameter.passing is Passing.VALUE else f"{space} char*"
+            # A driver aligns a __local argument for its declared type alone, so that type is the widest.
+            pointee = "long16" if parameter.passing is Passing.LOCAL else "char"
+            kind = parameter.declared if parameter.passing is Passing.VALUE else f"{space} {pointee}*"
             offset = f" + spoc_offset_{slot}" if parameter.passing is Passing.POINTER else ""
             declared.append(f"{kind} spoc_{slot}")
             passed.append(
