@@ -15,7 +15,7 @@ from spoc.device import Device
 from spoc.errors import ArgumentError
 from spoc.ops.case import Case
 from spoc.ops.draft import draft_for
-from spoc.ops.ranking import candidates_of
+from spoc.ops.ranking import candidates_of, space_and_favourites
 from spoc.ops.setting import Setting, Switches
 from spoc.protocol import COMPILER, DeviceInfo
 
@@ -58,9 +58,11 @@ def _idle_switches(case: Case, info: DeviceInfo, keys: tuple[Key, ...]) -> dict[
     """A switch is idle if turning it off, by itself, changes nothing."""
     plain, reason = Setting(info), f"{case.operation} in {case.dtype} has nothing on {info.id} that it switches"
     idle = [Key.TL_DYNAMIC_ALIGNMENT] if plain.is_cpu else []
-    for key in filter(_SWITCH_OF.__contains__, keys):
+    switched = [key for key in keys if key in _SWITCH_OF]
+    unswitched = _outcome(case, plain) if switched else None
+    for key in switched:
         turned = attrs.evolve(plain, switches=attrs.evolve(plain.switches, **{_SWITCH_OF[key]: False}))
-        if _outcome(case, turned) == _outcome(case, plain):
+        if _outcome(case, turned) == unswitched:
             idle.append(key)
     return dict.fromkeys(idle, reason)
 
@@ -86,5 +88,6 @@ def load_shown(device: Device, plan: Plan, cache_dir: Path) -> LoadedPlan:
 def warn_for_operation(case: Case, info: DeviceInfo, context: PassContext, compiler: COMPILER | None) -> None:
     if context.config:
         setting = setting_for(info, context)
-        source = draft_for(case, setting, candidates_of(case, setting)[0].params).main.source
+        _, favourites = space_and_favourites(case, setting)
+        source = draft_for(case, setting, favourites[0]).main.source
         warn_of_idle_keys(context, source.text, compiler, _idle_switches(case, info, tuple(context.config)))

@@ -34,9 +34,9 @@ def _strip(params: Params) -> int:
     return 32 if params["TILE_N"] % 64 else 64
 
 
-def _shared_bytes(params: Params, stages: int) -> int:
+def _shared_bytes(params: Params) -> int:
     staging = params["STAGED"] * params["CONSUMERS"] * 4 * 2 * 32 * _strip(params)
-    return int(stages * ((params["TILE_M"] + params["TILE_N"]) * _ROW_BYTES + 16) + staging)
+    return int(params["STAGES"] * ((params["TILE_M"] + params["TILE_N"]) * _ROW_BYTES + 16) + staging)
 
 
 def _can_use_tma(case: Product) -> bool:
@@ -87,7 +87,7 @@ def candidates(case: Product, setting: Setting) -> Iterator[Candidate]:
             has_waves, seen = case.blocks(full) > setting.info.compute_units, []
             for change in _VARIATIONS:
                 params = full | change
-                while _shared_bytes(params, params["STAGES"]) > setting.info.max_shared_bytes:
+                while _shared_bytes(params) > setting.info.max_shared_bytes:
                     params["STAGES"] -= 1
                 if not has_waves:  # then these change nothing
                     params |= {"PERSISTENT": 1, "BAND": 16}
@@ -144,7 +144,7 @@ def launch(draft: Draft, case: Product, params: Params) -> None:
         (*common.args, items, *maps),
         grid=ceil_div(items, waves) * down * across,
         block=128 * (params["CONSUMERS"] + params["PRODUCER"]),
-        shared_bytes=_shared_bytes(params, params["STAGES"]),
+        shared_bytes=_shared_bytes(params),
         traits=Traits(use_shared_memory=True, unroll_factor=4, vector_width=16 // case.item_bytes),
     )
     common.finish()
