@@ -4,9 +4,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-import fake_backend
 import pytest
-import tuning_problems
 
 import spoc
 from spoc import cli
@@ -14,8 +12,7 @@ from spoc.compiler.build import compile_binary, prepare
 from spoc.compiler.source import read_source
 from spoc.protocol import Language
 from spoc.testing.conftest import clean_profiling, delay, private_cache, pytest_generate_tests  # noqa: F401
-
-ROOT = Path(__file__).resolve().parent.parent
+from tests.support import ROOT, fake_backend, tuning_problems
 
 
 def _first(what, wanted):

@@ -7,6 +7,7 @@ import pytest
 import spoc
 from spoc.discovery import _best_working
 from spoc_opencl import clock, nvidia
+from tests.support import fake_backend
 
 NO_DRIVERS = {
     "CUDA_VISIBLE_DEVICES": "",
@@ -114,7 +115,7 @@ def test_a_forked_child_gets_an_error_and_not_a_hang(python):
 
 
 def test_a_third_backend_registers_by_entry_point(python, tmp_path):
-    shutil.copy(__file__.replace("test_devices", "fake_backend"), tmp_path)
+    shutil.copy(fake_backend.__file__, tmp_path)
     (info := tmp_path / "third-1.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: third\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[spoc.backends]\nfake = fake_backend\n")

@@ -1,0 +1,184 @@
+"""What is stored, when it is reused, and what happens when the disk lets it down."""
+
+import json
+import shutil
+import sqlite3
+from pathlib import Path
+
+import attrs
+import numpy as np
+import pytest
+
+import spoc
+from spoc.tuning import exports
+from spoc.tuning.keys import describe_run
+from spoc.tuning.store import FILE_NAME, Store
+from tests.support import SAMPLES
+from tests.support.tuning_problems import SOURCE, problem
+
+
+def sample_results():
+    return exports.read_export(SAMPLES / "export-v1.json")
+
+
+def contents(store):
+    return [(run, store.trials(run)) for run in store.runs()]
+
+
+def test_anything_that_can_change_the_answer_changes_the_key(one_device, tmp_path):
+    def key(changed, device=one_device):
+        return describe_run(device, changed).key
+
+    def twin(**changes):
+        return spoc.Device(one_device.backend, one_device._index, attrs.evolve(one_device.info, **changes))
+
+    def of_dtype(dtype):
+        return spoc.Problem(SOURCE, "add", [np.zeros(4, dtype)], {"WORK": [1]}, grid=1, block=1)
+
+    (header := tmp_path / "extra.h").write_text("// one")
+    with_header = problem(source='#include "extra.h"\n' + SOURCE, include_dirs=[tmp_path])
+    keys = [
+        *[key(problem(work=[1, 2], **options)) for options in ({}, {"n": 512}, {"rtol": 0.1}, {"expected": None})],
+        *[key(problem(work=[1, 2], block=lambda p, size=size: size)) for size in (16, 32)],
+        key(problem(work=[1, 2], constraints=lambda p: p["WORK"] < 2)),
+        key(problem(work=[1, 2], default={"FAULT": 0, "WORK": 2})),
+        key(problem(work=[1, 2], objective=lambda m: max(m.samples_ms))),
+        *[key(problem(**options)) for options in ({}, {"source": SOURCE + " "}, {"defines": {"A": 1}}, {"key": 2})],
+        key(problem(outputs=[0])),
+        *[key(of_dtype(dtype)) for dtype in ("float32", "int32")],
+        *[key(problem(), twin(**change)) for change in ({"driver": "newer"}, {"name": "other"})],
+        key(with_header),
+    ]
+    header.write_text("// two")
+    keys.append(key(with_header))
+    assert len(set(keys)) == len(keys)
+    assert key(problem()) == key(problem())  # whose arrays and lambdas are new each time
+
+
+def test_other_values_of_the_same_shape_run_no_trial(one_device, new_tuner):
+    def with_values(y):
+        return spoc.Problem(
+            SOURCE, "add", [y, y + 1, 64], {"FAULT": [0], "WORK": [1]}, grid=1, block=64, expected={0: 2 * y + 1}
+        )
+
+    tuner = new_tuner(one_device)
+    assert [tuner.tune(with_values(np.full(64, value, np.float32))).from_cache for value in (1, 2)] == [False, True]
+
+
+def test_the_first_formats_still_open_whole(tmp_path):
+    shutil.copy(SAMPLES / "store-v1.sqlite3", tmp_path / FILE_NAME)
+    ((run, trials),) = contents(store := Store(tmp_path))
+    assert (run.kernel, run.verified, run.finalists[0]["params"]) == ("add", True, {"FAULT": 0, "WORK": 1})
+    assert [trial.status for trial in trials] == ["ok", "ok", "wrong_result", "wrong_result"]
+    assert [(run, trials)] == sample_results()
+    exports.export_runs(store, store.runs(), tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads((SAMPLES / "export-v1.json").read_text())
+
+
+def test_a_newer_store_or_export_is_refused_and_left_untouched(one_device, tmp_path):
+    path = Path(shutil.copy(SAMPLES / "store-v1.sqlite3", tmp_path / FILE_NAME))
+    with sqlite3.connect(path) as db:
+        db.execute("PRAGMA user_version = 2")
+    db.close()
+    before = path.read_bytes()
+    tuner = spoc.KernelTuner(spoc.TuningConfig(cache_dir=tmp_path))
+    for use in (lambda: tuner.tune(problem()), tuner.clear_cache, tuner.save_cache, tuner.get_statistics):
+        with pytest.raises(spoc.FormatVersionError, match="Upgrade spoc"):
+            use()
+    assert (path.read_bytes(), [file.name for file in tmp_path.iterdir()]) == (before, [FILE_NAME])
+    (tmp_path / "new.json").write_text('{"format": "spoc-tuning-export", "version": 2}')
+    with pytest.raises(spoc.FormatVersionError, match="Upgrade spoc"):
+        exports.read_export(tmp_path / "new.json")
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:5000], lambda data: b"not a database" * 100], ids=["cut", "other"]
+)
+def test_a_damaged_store_is_set_aside_with_one_warning(one_device, new_tuner, tmp_path, damage):
+    (tmp_path / "cache" / FILE_NAME).write_bytes(damaged := damage((SAMPLES / "store-v1.sqlite3").read_bytes()))
+    with pytest.warns(spoc.SpocWarning, match="set aside") as caught:
+        new_tuner(one_device).tune(problem())
+    assert len(caught) == 1
+    assert [path.read_bytes() for path in (tmp_path / "cache").glob("*.damaged-*")] == [damaged]
+    assert new_tuner(one_device).tune(problem()).from_cache
+
+
+@pytest.mark.parametrize("pragma", ["query_only = 1", "max_page_count = 1"], ids=["read-only", "disk full"])
+def test_a_store_that_cannot_be_written_warns_once_and_loses_nothing(
+    one_device, new_tuner, tmp_path, monkeypatch, pragma
+):
+    # SQLite is made to refuse, since permissions do not stop root.
+    shutil.copy(SAMPLES / "store-v1.sqlite3", path := tmp_path / "cache" / FILE_NAME)
+
+    def connect(target, real=sqlite3.connect, **options):
+        db = real(target, **options)
+        if target == path:
+            db.execute(f"PRAGMA {pragma}")
+        return db
+
+    large, tuner = problem(), new_tuner(one_device)
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite3, "connect", connect)
+        patch.setattr(type(large._target), "arguments", "long enough to need a new page " * 300)
+        with pytest.warns(spoc.SpocWarning, match="Cannot write") as caught:
+            tuner.tune(large)
+        assert (len(caught), tuner.tune(large).from_cache, tuner.get_statistics().total_cached_configs) == (1, True, 2)
+        with pytest.raises(spoc.SpocError, match="Cannot write"):
+            tuner.save_cache()
+    assert tuner.save_cache() == path
+    assert len(Store(path.parent).runs()) == 2
+
+
+def test_a_folder_that_cannot_exist_still_lets_tuning_work(one_device, tmp_path):
+    (tmp_path / "file").touch()
+    tuner = spoc.KernelTuner(spoc.TuningConfig(cache_dir=tmp_path / "file" / "cache"))
+    with pytest.warns(spoc.SpocWarning, match="Cannot write") as caught:
+        tuner.tune(problem()).kernel  # noqa: B018
+    assert len(caught) == 1
+
+
+def test_users_text_stays_text(tmp_path):
+    ((run, trials),) = sample_results()
+    run = attrs.evolve(run, kernel="'); DROP TABLE runs; --", arguments="\x1b[2J\0é")
+    (store := Store(tmp_path)).save(run, trials)
+    assert contents(store) == [(run, trials)]
+    assert store.runs(kernel="' OR '1'='1") == []
+
+
+def test_clear_cache_clears_only_this_device(one_device, new_tuner):
+    tuner = new_tuner(one_device)
+    ((run, trials),) = sample_results()
+    ours = attrs.evolve(describe_run(one_device, problem()), finalists=run.finalists, driver="older")
+    tuner._store.save_all([(attrs.evolve(run, device_name="Another"), trials), (ours, trials)], replace=False)
+    tuner.clear_cache()
+    assert [stored.device_name for stored in tuner._store.runs()] == ["Another"]
+
+
+def test_an_export_carries_a_winner_to_another_store_and_driver(one_device, new_tuner, tmp_path):
+    result = (tuner := new_tuner(one_device)).tune(problem(work=[200, 1]))
+    assert tuner.export_cache(file := tmp_path / "tuned.json") == 1
+    other = spoc.KernelTuner(spoc.TuningConfig(cache_dir=tmp_path / "other"))
+    assert (other.import_cache(file), other.import_cache(file)) == (1, 0)
+    assert other.tune(problem(work=[200, 1])) == attrs.evolve(result, from_cache=True)
+    updated = spoc.Device(one_device.backend, one_device._index, attrs.evolve(one_device.info, driver="newer"))
+    shipped = spoc.KernelTuner(spoc.TuningConfig(cache_dir=tmp_path / "other", enable_tuning=False), device=updated)
+    assert shipped.tune(problem(work=[200, 1])).best == result.best
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda data: data.pop("format"), "not an export"),
+        (lambda data: data["runs"].append({}), "run 2: 'problem_key' is missing"),
+        (lambda data: data["runs"][0]["trials"][0].update(time_ms=-1), "impossible"),
+        (lambda data: data["runs"][0]["trials"][0].update(status="great"), "great"),
+        (lambda data: data["runs"][0]["trials"].clear(), "not among its working trials"),
+        (lambda data: data["runs"][0]["finalists"][0].update(ties=[9]), "a tie"),
+    ],
+)
+def test_a_damaged_export_imports_nothing(tmp_path, spoil, message):
+    spoil(data := json.loads((SAMPLES / "export-v1.json").read_text()))
+    (tmp_path / "bad.json").write_text(json.dumps(data))
+    with pytest.raises(spoc.ArgumentError, match=message):
+        exports.import_runs(store := Store(tmp_path), tmp_path / "bad.json")
+    assert store.runs() == []
