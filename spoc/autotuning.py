@@ -15,15 +15,16 @@ from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.memory import Buffer
 from spoc.memory.borrowing import device_of
-from spoc.ops.choices import Choices
+from spoc.ops.core.plan_cache import Choices
 from spoc.protocol import Dim3
 from spoc.tuning import Problem
-from spoc.tuning.checker import Checker
-from spoc.tuning.engine import Engine, refuse_during_capture, winning_params
-from spoc.tuning.keys import describe_run
+from spoc.tuning.engine import Engine, refuse_during_capture
+from spoc.tuning.problems.kernel import AnyReal, Size, TunedKernel, UserKernel, is_array
 from spoc.tuning.records import Params
 from spoc.tuning.space import Constraint, constraint_list
-from spoc.tuning.user_kernel import AnyReal, Size, TunedKernel, UserKernel, is_array
+from spoc.tuning.storage.keys import describe_run
+from spoc.tuning.storage.winners import winning_params
+from spoc.tuning.verifier import Checker
 
 _MOST_REMEMBERED = 4096
 

@@ -15,25 +15,27 @@ from spoc.bench.peaks import peak_bytes_per_second, peak_flops_per_second
 from spoc.device import Device
 from spoc.discovery import get_device
 from spoc.errors import ArgumentError, ArgumentTypeError, SpocError
+from spoc.files import as_path
 from spoc.ops import KernelParams, Operation
-from spoc.ops.catalogue import definitions, problem_for
-from spoc.ops.problem import OperationTarget
+from spoc.ops.core.catalogue import definitions, problem_for
+from spoc.ops.core.problem import OperationTarget
 from spoc.protocol import Backend
 from spoc.report.progress import show_progress, show_suite_progress
-from spoc.tuning import Problem, Progress, SuiteResult, TuningConfig, TuningResult, exports
-from spoc.tuning.engine import Engine, runs_of
-from spoc.tuning.exclusive import refuse_in_a_worker
-from spoc.tuning.fleet.cluster import ClusterFleet
-from spoc.tuning.fleet.local import Devices, LocalFleet
-from spoc.tuning.fleet.members import Fleet
-from spoc.tuning.fleet.pooling import Tuned, tune_on_fleet
-from spoc.tuning.fleet.suite import check_export, check_rows, tune_rows
-from spoc.tuning.fleet.wire import Wish
+from spoc.tuning import Problem, Progress, SuiteResult, TuningConfig, TuningResult
+from spoc.tuning.device_lock import refuse_in_a_worker
+from spoc.tuning.distributed.dask.cluster import ClusterFleet
+from spoc.tuning.distributed.dask.messages import Wish
+from spoc.tuning.distributed.devices import Fleet
+from spoc.tuning.distributed.each_kind import Tuned, tune_on_fleet
+from spoc.tuning.distributed.local import Devices, LocalFleet
+from spoc.tuning.distributed.suite import check_export, check_rows, tune_rows
+from spoc.tuning.engine import Engine
 from spoc.tuning.formats.suite_file import read_suite
-from spoc.tuning.formats.table import as_path
-from spoc.tuning.keys import device_key
 from spoc.tuning.records import Params
-from spoc.tuning.searching import Prior, StrategyFactory, strategy_factory
+from spoc.tuning.storage import exports
+from spoc.tuning.storage.keys import device_key
+from spoc.tuning.storage.winners import runs_of
+from spoc.tuning.strategies.base import Prior, StrategyFactory, strategy_factory
 
 ProgressOption = bool | Callable[[Progress], None]
 

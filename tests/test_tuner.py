@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import spoc
-from spoc.ops import choices
-from spoc.ops.catalogue import problem_for
-from spoc.tuning.keys import launch_digest
+from spoc.ops.core import plan_cache
+from spoc.ops.core.catalogue import problem_for
+from spoc.tuning.storage.keys import launch_digest
 
 
 def test_tune_matmul_measures_real_candidates_and_a_second_process_needs_none(device, new_tuner, python):
@@ -47,9 +47,9 @@ def test_threads_share_a_tuner_and_each_shape_is_tuned_once(one_device, new_tune
 
 
 def test_matmul_runs_the_stored_winner_and_tunes_only_when_asked(one_device, new_tuner, monkeypatch):
-    loaded, load_plan = [], choices.load_shown
+    loaded, load_plan = [], plan_cache.load_shown
     monkeypatch.setattr(
-        choices, "load_shown", lambda *args: loaded.append(args[1].launches[-1].defines) or load_plan(*args)
+        plan_cache, "load_shown", lambda *args: loaded.append(args[1].launches[-1].defines) or load_plan(*args)
     )
     tuner, a = new_tuner(one_device, max_trials=2), spoc.to_device(one_device, np.eye(96, dtype=np.float32))
     spoc.ops.matmul(a, a, tuner=tuner), spoc.ops.matmul(a, a, tuner=tuner)

@@ -23,8 +23,8 @@ from recorded_spaces import recorded_spaces
 import spoc
 from spoc.bench.measurement import Measurement
 from spoc.tuning import TrialStatus, search
-from spoc.tuning.fleet import serving
-from spoc.tuning.runner import Failure, Timed
+from spoc.tuning.distributed.dask.worker import tasks
+from spoc.tuning.messages import Failure, Timed
 
 WORKERS, TRIALS_EACH, BUDGET = 16, 25, 100
 # All the workers share one machine here, and their own profilers and clocks would take most of a core.
@@ -69,7 +69,7 @@ class ReplayCrew:
 
 
 def replace_crews():
-    serving.crew_class = lambda is_callable: ReplayCrew
+    tasks.crew_class = lambda is_callable: ReplayCrew
 
 
 def tune(client, space, times, trials, seed, mean_secs):

@@ -5,9 +5,9 @@ import math
 from attrs import frozen
 
 from spoc.compiler.plan import Slot
-from spoc.ops.calling import Call
-from spoc.ops.case import ANY_RANK, Candidate, Case, Definition, Example, ceil_div, repeated
-from spoc.ops.draft import Traits, source_beside
+from spoc.ops.core.calling import Call
+from spoc.ops.core.case import ANY_RANK, Candidate, Case, Definition, Example, ceil_div, repeated
+from spoc.ops.core.plan_builder import Traits, source_beside
 
 
 class ThreadPerRow:

@@ -9,15 +9,16 @@ from attrs import frozen
 
 from spoc import checks
 from spoc.bench.intervals import RESOLUTION_MS, is_enough, median_interval
-from spoc.bench.measurement import Measurement, format_ms, read_telemetry, summarise
+from spoc.bench.measurement import Measurement, read_telemetry, summarise
 from spoc.bench.measuring import check_settings
-from spoc.bench.rig import Work
+from spoc.bench.sample_timer import Work
 from spoc.bench.sampler import Sample, Sampler
 from spoc.bench.session import open_session
 from spoc.bench.stopping import Deadline, warm_up
 from spoc.device import Device
+from spoc.display import Displayed
 from spoc.errors import ArgumentError, ArgumentTypeError
-from spoc.profiling.display import Displayed
+from spoc.text import format_ms, printable
 
 # The chance of a false winner at one look. There are up to ten looks, which keeps the total near 2%.
 _RISK = 0.002
@@ -39,13 +40,13 @@ class Comparison(Displayed):
     measurements: Mapping[str, Measurement]
 
     def __str__(self) -> str:
-        names = {name: checks.printable(name) for name in self.ratios}
+        names = {name: printable(name) for name in self.ratios}
         width = max(map(len, names.values()))
         lines = [
             _row(names[name].ljust(width), measured, self.ratios[name], self.intervals[name])
             for name, measured in self.measurements.items()
         ]
-        return "\n".join([*lines, checks.printable(self._verdict())])
+        return "\n".join([*lines, printable(self._verdict())])
 
     def _verdict(self) -> str:
         return f"Tie: {', '.join(map(str, self.ties))}" if self.winner is None else f"Winner: {self.winner}"

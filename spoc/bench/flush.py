@@ -1,14 +1,16 @@
 """Makes a device's caches cold."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from spoc.abilities import PERSISTING_CACHE
-from spoc.bench.own_kernels import own_kernel
+from spoc.compiler.own_kernels import own_kernel
 from spoc.device import Device, Stream, require_device
 from spoc.discovery import same_hardware
 from spoc.memory import Buffer, empty, release_cached_memory
 from spoc.protocol import DeviceKind, Language
 
+_HERE = Path(__file__).parent
 _READS = 16
 # OpenCL's figure for a GPU can be an inner cache's: 4 MB on a card with 50. This covers any card so far.
 _UNCONFIRMED_CACHE_BYTES = 128 << 20
@@ -47,7 +49,9 @@ def prepare_flush(stream: Stream, element_bytes: int) -> Callable[[], None]:
             buffer._fill_bytes(0, stream, name=None)
             zeros.buffer = buffer
         elements = zeros.buffer.reinterpret(f"uint{8 * element_bytes}")
-    kernel = own_kernel(device, "flush.cl", "spoc_flush", ELEMENT={1: "uchar", 4: "uint"}[element_bytes], READS=_READS)
+    kernel = own_kernel(
+        device, _HERE / "flush.cl", "spoc_flush", ELEMENT={1: "uchar", 4: "uint"}[element_bytes], READS=_READS
+    )
     context = device._context
     release_lines = context.release_persisting_lines if isinstance(context, PERSISTING_CACHE) else lambda: None
 
@@ -59,7 +63,7 @@ def prepare_flush(stream: Stream, element_bytes: int) -> Callable[[], None]:
 
 
 def empty_launch(device: Device) -> Callable[[], None]:
-    kernel = own_kernel(device, "flush.cl", "spoc_empty", ELEMENT="uint", READS=_READS)
+    kernel = own_kernel(device, _HERE / "flush.cl", "spoc_empty", ELEMENT="uint", READS=_READS)
     return lambda: kernel(grid=1, block=1)
 
 

@@ -10,11 +10,11 @@ from spoc.abilities import TELEMETRY, Telemetry
 from spoc.bench.intervals import is_tight, median_interval
 from spoc.bench.sampler import Sample, Sampler
 from spoc.bench.stopwatches import EVENT_PAIR_READING
-from spoc.checks import format_ms as format_ms
 from spoc.device import Device
 from spoc.discovery import same_hardware
+from spoc.display import Displayed
 from spoc.profiling import is_enabled
-from spoc.profiling.display import Displayed
+from spoc.text import format_ms
 
 NO_DEVICE_WORK = "no device work"
 SYNCHRONISES = "synchronises"

@@ -7,7 +7,7 @@ import attrs
 from spoc import checks
 from spoc.bench.measurement import Measurement, read_telemetry, summarise
 from spoc.bench.peaks import arithmetic_type, peak_bytes_per_second, peak_flops_per_second
-from spoc.bench.rig import Work
+from spoc.bench.sample_timer import Work
 from spoc.bench.session import check_method, open_session
 from spoc.bench.stopping import Deadline, sample_until_tight, warm_up
 from spoc.device import Device, require_device

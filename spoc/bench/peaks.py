@@ -1,19 +1,21 @@
 """A device's peak bandwidth and arithmetic rate, each measured once, on first use."""
 
 import functools
+from pathlib import Path
 from typing import Any
 
 from spoc.bench.flush import flush_bytes
-from spoc.bench.own_kernels import own_kernel
-from spoc.bench.rig import Work
+from spoc.bench.sample_timer import Work
 from spoc.bench.session import open_session
 from spoc.bench.stopping import Deadline
+from spoc.compiler.own_kernels import own_kernel
 from spoc.device import Device
 from spoc.errors import UnsupportedError
 from spoc.memory import empty, release_cached_memory
 from spoc.profiling.spans import arithmetic_name
 from spoc.protocol import DeviceKind, Feature
 
+_HERE = Path(__file__).parent
 _BUDGET_MS = 60.0
 _CHAINS = 12
 _STEPS = 4096
@@ -40,7 +42,7 @@ def peak_bytes_per_second(device: Device) -> float:
     source._fill_bytes(1, source.stream, name=None)
     rates = []
     for write in (0, 1):
-        kernel = own_kernel(device, "peak_memory.cl", "spoc_stream", SPAN=span, WRITE=write)
+        kernel = own_kernel(device, _HERE / "peak_memory.cl", "spoc_stream", SPAN=span, WRITE=write)
         secs = _fastest_secs(device, functools.partial(kernel, *buffers, grid=grid, block=block))
         rates.append((1 + write) * source.num_bytes / secs)
     del target, source, buffers
@@ -67,13 +69,13 @@ def peak_flops_per_second(device: Device, arithmetic: str) -> float:
     steps = _STEPS
     if arithmetic == "float16":
         is_warpgroup = Feature.WARPGROUP_MMA in info.features
-        kernel = own_kernel(device, "peak_tensor.cu", "spoc_arithmetic", WARPGROUP=is_warpgroup)
+        kernel = own_kernel(device, _HERE / "peak_tensor.cu", "spoc_arithmetic", WARPGROUP=is_warpgroup)
         per_step, steps = 8 * 16 * (128 if is_warpgroup else 8) * 16 // 32, _STEPS // 16
     else:
         scalar, size = ("double", 8) if arithmetic == "float64" else ("float", 4)
         lanes = min(max(info.vector_bytes // size, 1), 16) if is_cpu else 1
         vector = scalar if lanes == 1 else f"{scalar}{lanes}"
-        kernel = own_kernel(device, "peak_arithmetic.cl", "spoc_arithmetic", VECTOR=vector, CHAINS=_CHAINS)
+        kernel = own_kernel(device, _HERE / "peak_arithmetic.cl", "spoc_arithmetic", VECTOR=vector, CHAINS=_CHAINS)
         per_step = _CHAINS * lanes
     secs = _fastest_secs(device, lambda: kernel(None, 0.5, steps, grid=grid, block=block))
     return 2 * grid * block * steps * per_step / secs

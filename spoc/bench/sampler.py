@@ -7,7 +7,7 @@ import statistics
 import time
 from typing import NamedTuple
 
-from spoc.bench.rig import Raw, Rig, Work
+from spoc.bench.sample_timer import Raw, Rig, Work
 from spoc.bench.stopwatches import NO_WORK, Stopwatch
 from spoc.errors import DeviceError
 

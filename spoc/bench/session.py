@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from spoc.abilities import ACTIVITY, ALL_QUEUES, COMMAND_TIMES, FOREIGN_QUEUES, GRAPHS
-from spoc.bench.rig import Bench, Rig, Work
+from spoc.bench.sample_timer import Bench, Rig, Work
 from spoc.bench.sampler import Sampler
 from spoc.bench.stopwatches import (
     ActivityStopwatch,
@@ -18,7 +18,7 @@ from spoc.bench.stopwatches import (
 )
 from spoc.device import Device, Stream, release_quietly, use_stream
 from spoc.errors import ArgumentError, UnsupportedError
-from spoc.profiling.timers import SparePairs
+from spoc.timing.timers import SparePairs
 
 METHODS = ("event", "cupti", "cudagraph")
 

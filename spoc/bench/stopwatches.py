@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, cast
 
 from spoc.abilities import ACTIVITY_LOG, ALL_QUEUES, COMMAND, COMMAND_TIMES
 from spoc.device import Stream
-from spoc.profiling.following import gather
+from spoc.memory.following import gather
 from spoc.protocol import EVENT, EVENT_PAIR
 
 

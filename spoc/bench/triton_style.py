@@ -13,7 +13,7 @@ from spoc import checks
 from spoc.abilities import Telemetry
 from spoc.bench.callers_device import callers_device
 from spoc.bench.measurement import NO_DEVICE_WORK, SYNCHRONISES, summarise
-from spoc.bench.rig import Work
+from spoc.bench.sample_timer import Work
 from spoc.bench.sampler import Sample, Sampler
 from spoc.bench.session import check_method, open_session
 from spoc.bench.stopping import Deadline

@@ -4,8 +4,8 @@ import sys
 import warnings
 from typing import Any
 
-from spoc.checks import printable
 from spoc.errors import SpocError
+from spoc.text import printable
 
 __all__ = ["main"]
 

@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
-from spoc.bench.measurement import format_ms
-from spoc.checks import format_table, printable
 from spoc.cli.common import CacheOption, DeviceOption, JsonOption, new_app, print_json
 from spoc.discovery import get_device
 from spoc.errors import ArgumentError, SpocError
-from spoc.tuning import TuningConfig, exports
-from spoc.tuning.engine import runs_of, winning_params
+from spoc.text import format_ms, format_table, printable
+from spoc.tuning import TuningConfig
 from spoc.tuning.records import format_params
-from spoc.tuning.store import Run, Store, open_store
+from spoc.tuning.storage import exports
+from spoc.tuning.storage.database import Run, Store, open_store
+from spoc.tuning.storage.winners import runs_of, winning_params
 
 _LISTED = ("kernel", "arguments", "backend", "platform", "device_name", "driver", "verified", "updated")
 

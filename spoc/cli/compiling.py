@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import attrs
 import typer
 
-from spoc.checks import format_table, printable, whole_number
+from spoc.checks import whole_number
 from spoc.cli.common import CacheOption, DeviceOption, JsonOption, print_json
 from spoc.compiler import Kernel, PassConfigKey, PassContext
 from spoc.compiler.build import compile_binary, text_of
@@ -22,12 +22,13 @@ from spoc.compiler.syntax import find_kernels, mask
 from spoc.compiler.targets import target_for
 from spoc.discovery import get_device
 from spoc.errors import ArgumentError, CompileError
-from spoc.ops.catalogue import case_for, definitions, find_definition, sizes_from
-from spoc.ops.draft import draft_for
-from spoc.ops.ranking import candidates_of
-from spoc.ops.switching import setting_for, warn_for_operation
+from spoc.ops.core.catalogue import case_for, definitions, find_definition, sizes_from
+from spoc.ops.core.plan_builder import draft_for
+from spoc.ops.core.ranking import candidates_of
+from spoc.ops.core.switching import setting_for, warn_for_operation
 from spoc.options import default_cache_dir
 from spoc.protocol import COMPILER, DeviceInfo
+from spoc.text import format_table, printable
 
 _WORDS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False, "none": None}
 _COLUMNS = ("Kernel", "Registers", "Spilled", "Stack", "Shared", "Block", "Occupancy")

@@ -9,7 +9,6 @@ import numpy as np
 import typer
 
 from spoc import options
-from spoc.checks import format_bytes, format_table, printable
 from spoc.cli.common import DeviceOption, JsonOption, print_json
 from spoc.compiler import compile_kernel
 from spoc.device import Device
@@ -17,6 +16,7 @@ from spoc.discovery import Finding, candidates_for, diagnose, get_device
 from spoc.errors import SpocError, UnavailableError
 from spoc.memory import to_device
 from spoc.profiling import timed
+from spoc.text import format_bytes, format_table, printable
 
 _DOUBLE = "__kernel void twice(__global int* x) { x[get_global_id(0)] *= 2; }"
 

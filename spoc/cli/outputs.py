@@ -10,10 +10,10 @@ import typer
 from attrs import frozen
 
 from spoc import report
-from spoc.checks import one_line
 from spoc.errors import ArgumentError, SpocError
-from spoc.ops.problem import OperationTarget
+from spoc.ops.core.problem import OperationTarget
 from spoc.report.saving import refuse_to_replace_newer
+from spoc.text import one_line
 from spoc.tuning import Problem, TuningResult
 
 SaveOption = Annotated[

@@ -8,13 +8,13 @@ import attrs
 import typer
 
 from spoc import report as reports
-from spoc.checks import one_line, printable
 from spoc.cli.common import JsonOption, print_json
 from spoc.cli.outputs import HtmlOption, Outputs, TraceOption
 from spoc.errors import ArgumentError, SpocError
 from spoc.profiling.device_record import DeviceRecord
 from spoc.report.regression import THRESHOLD
 from spoc.report.saving import as_text
+from spoc.text import one_line, printable
 
 _SLOWER, _BAD_INPUT = 1, 2
 

@@ -8,17 +8,16 @@ from typing import Annotated, Any
 import attrs
 import typer
 
-from spoc.bench.measurement import format_ms
-from spoc.checks import format_table, printable
 from spoc.cli.common import CacheOption, JsonOption, print_json
 from spoc.cli.outputs import HtmlOption, Outputs, SaveOption, tuning_results
 from spoc.cli.tune_output import print_suite, print_tuned
 from spoc.device import Device
 from spoc.errors import ArgumentError, TuningError
-from spoc.ops.catalogue import definitions, find_definition, problem_for, sizes_from
+from spoc.ops.core.catalogue import definitions, find_definition, problem_for, sizes_from
+from spoc.text import format_ms, format_table, printable
 from spoc.tuner import KernelTuner
 from spoc.tuning import Problem, Space, Trial, TuningConfig, formats
-from spoc.tuning.fleet.local import choose_devices
+from spoc.tuning.distributed.local import choose_devices
 from spoc.tuning.formats.reuse import within
 from spoc.tuning.records import Params, format_params
 

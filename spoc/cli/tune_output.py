@@ -7,15 +7,14 @@ from typing import Any, cast
 import attrs
 import numpy as np
 
-from spoc.bench.measurement import format_ms
-from spoc.checks import format_table, printable
 from spoc.cli.common import print_json
 from spoc.memory import empty, to_device
-from spoc.ops.problem import OperationTarget
+from spoc.ops.core.problem import OperationTarget
 from spoc.report import Results
 from spoc.report.saving import as_json
+from spoc.text import format_ms, format_table, printable
 from spoc.tuning import SuiteEntry, SuiteResult, TuningResult
-from spoc.tuning.fleet.pooling import Tuned
+from spoc.tuning.distributed.each_kind import Tuned
 from spoc.tuning.records import format_params
 from spoc.tuning.remote_device import RemoteDevice
 

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from spoc.compat.scoring import ERROR, Result
+from spoc.files import as_path, write_text
 from spoc.tuning import Trial, TrialStatus
-from spoc.tuning.files import write_text
 from spoc.tuning.formats.reading import cache_entries, open_results
-from spoc.tuning.formats.table import as_path
 
 # Kernel Tuner's simulation reads these, and spoc does not record them.
 _OVERHEADS = ("compile_time", "verification_time", "benchmark_time", "strategy_time", "framework_time")

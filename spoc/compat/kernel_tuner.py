@@ -14,11 +14,11 @@ from spoc.compat.cache_file import CacheFile
 from spoc.compat.scoring import Result, Scoring
 from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError, TuningError, UnsupportedError
+from spoc.text import printable, suggestion
 from spoc.tuner import KernelTuner
 from spoc.tuning import Problem, Progress, Space, Trial, TuningConfig
 from spoc.tuning.formats import conventions, cuda_source, replay
 from spoc.tuning.formats.compiler_flags import read_flags
-from spoc.tuning.formats.table import suggestion
 from spoc.tuning.records import Params, format_params
 
 _REMEDIES = {
@@ -123,11 +123,11 @@ def tune_kernel(
 
     def note(trial: Trial) -> None:
         if format_params(trial.params) not in measured and not quiet:
-            print(checks.printable(scoring.describe(scoring.result(trial), names)))
+            print(printable(scoring.describe(scoring.result(trial), names)))
         measured[format_params(trial.params)] = trial
 
     if not quiet:
-        print(checks.printable(f"Using: {chosen.name} ({chosen.id})"))
+        print(printable(f"Using: {chosen.name} ({chosen.id})"))
     try:
         _measure(problem, chosen, search, config, known, scoring, note)
     finally:
@@ -227,5 +227,5 @@ def _conclude(
         raise TuningError(f"No configuration works. The first: {scoring.describe(results[0], names)}")
     best = min(working, key=lambda result: scoring.score(result) or 0)
     if not quiet:
-        print(checks.printable(f"Best by {scoring.objective}:\n{scoring.describe(best, names)}"))
+        print(printable(f"Best by {scoring.objective}:\n{scoring.describe(best, names)}"))
     return results, env | {"best_config": best}

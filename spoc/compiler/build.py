@@ -18,10 +18,11 @@ from spoc.compiler.kernel import Kernel
 from spoc.compiler.options import DEFAULT_OPTIONS, CompileOptions, checked_flags, lowered, options_of, warn_of_idle_keys
 from spoc.compiler.pass_context import PassContext
 from spoc.compiler.resources import split_log
-from spoc.compiler.source import PathLike, Source, SourceLike, has_computed_include, read_source
+from spoc.compiler.source import Source, SourceLike, has_computed_include, read_source
 from spoc.compiler.syntax import find_kernels, mask, parameter_names
 from spoc.device import Device, require_device
 from spoc.errors import ArgumentError, ArgumentTypeError, CompileError, UnsupportedError
+from spoc.files import PathLike
 from spoc.options import default_cache_dir
 from spoc.protocol import COMPILER, Binary, Language, Passing
 

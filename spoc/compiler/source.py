@@ -11,9 +11,9 @@ from attrs import frozen
 
 from spoc.compiler.syntax import mask
 from spoc.errors import ArgumentError, ArgumentTypeError
+from spoc.files import PathLike
 from spoc.protocol import Language
 
-PathLike: TypeAlias = str | os.PathLike[str]
 SourceLike: TypeAlias = PathLike | Mapping[Any, PathLike]
 
 _SUFFIXES = {".cl": Language.OPENCL_C, ".cu": Language.CUDA_CPP}

@@ -15,11 +15,11 @@ from typing import Any
 from attrs import Factory, define
 
 from spoc import registry
-from spoc.checks import format_bytes
 from spoc.device import Device, Stream, release_quietly, require_device
 from spoc.errors import ArgumentError, OutOfMemoryError, UnsupportedError
 from spoc.memory.ordering import History, Use, wait_on_host
 from spoc.protocol import MEMORY, Feature
+from spoc.text import format_bytes
 
 _MOST_CACHED = 1 << 30
 

@@ -1,12 +1,12 @@
 """Built-in operations. Each runs its stored winner if there is one, else a good default."""
 
 from spoc.ops.attention import attention
-from spoc.ops.catalogue import definitions as _definitions
 from spoc.ops.convolution import conv2d
+from spoc.ops.core.catalogue import definitions as _definitions
+from spoc.ops.core.operation import KernelParams, Operation
 from spoc.ops.elementwise import elementwise
 from spoc.ops.layer_norm import layer_norm
 from spoc.ops.matmul import matmul
-from spoc.ops.operation import KernelParams, Operation
 from spoc.ops.reduction import reduce
 from spoc.ops.softmax import softmax
 from spoc.ops.transpose import transpose

@@ -1,10 +1,8 @@
 """Events, timers, per-kernel statistics and profiles, written once over the backends' protocols."""
 
-from spoc.profiling.events import DeviceEvent, create_event, destroy_event, record_event, synchronize_event
-from spoc.profiling.listening import Recording, record_profile
 from spoc.profiling.nsight import Profiler
 from spoc.profiling.profile import Profile, ProfileRow
-from spoc.profiling.recording import disable, enable, is_enabled, with_profiling
+from spoc.profiling.recording import Recording, record_profile
 from spoc.profiling.spans import span
 from spoc.profiling.statistics import (
     avg_time_ms,
@@ -15,8 +13,12 @@ from spoc.profiling.statistics import (
     record_kernel_invocation,
     reset_stats,
 )
+from spoc.profiling.switch import disable, enable, is_enabled, with_profiling
 from spoc.profiling.tallies import KernelStats
-from spoc.profiling.timers import (
+from spoc.protocol import EVENT, EVENT_PAIR
+from spoc.timing.calls import cpu_time, cpu_timed, time, timed
+from spoc.timing.events import DeviceEvent, create_event, destroy_event, record_event, synchronize_event
+from spoc.timing.timers import (
     Timer,
     create_timer,
     timer_destroy,
@@ -24,8 +26,6 @@ from spoc.profiling.timers import (
     timer_start,
     timer_stop,
 )
-from spoc.profiling.timing import cpu_time, cpu_timed, time, timed
-from spoc.protocol import EVENT, EVENT_PAIR
 
 enabled: bool  # served by __getattr__, so that it is never stale
 

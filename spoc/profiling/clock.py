@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from spoc.device import Device
 from spoc.profiling.batch import Floats
-from spoc.profiling.timers import SparePairs
 from spoc.protocol import EVENT, EVENT_PAIR
+from spoc.timing.timers import SparePairs
 
 
 class DeviceClock:

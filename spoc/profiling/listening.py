@@ -1,20 +1,17 @@
-"""Starts and stops the feed of events, and `record_profile`, which keeps them."""
+"""Starts and stops the feed of events."""
 
 import contextlib
 import functools
 import math
 import threading
 import time
-from collections.abc import Iterator
 
-from spoc import checks, registry
+from spoc import registry
 from spoc.abilities import TRACE, TRACES
-from spoc.errors import EventNotRecordedError, SpocError, UnavailableError
+from spoc.errors import SpocError, UnavailableError
 from spoc.profiling import feed, pending
 from spoc.profiling.batch import Batch
-from spoc.profiling.collector import MAX_EVENTS, Collector
-from spoc.profiling.profile import Profile
-from spoc.profiling.recording import update_recorder
+from spoc.profiling.switch import update_recorder
 
 # After a failure the device may be stuck in an endless kernel.
 PATIENCE_AFTER_FAILURE_SECS = 2.0
@@ -110,37 +107,3 @@ def stop_listening(sink: feed.Sink, patience_secs: float) -> None:
 def forget(sink: feed.Sink) -> None:
     feed.sinks[:] = [other for other in feed.sinks if other != sink]
     update_recorder()
-
-
-class Recording:
-    """From `record_profile`."""
-
-    def __init__(self) -> None:
-        self._profile: Profile | None = None
-
-    @property
-    def profile(self) -> Profile:
-        if self._profile is None:
-            raise EventNotRecordedError("The profile is still being recorded. Read it after the `with` block.")
-        return self._profile
-
-
-@contextlib.contextmanager
-def record_profile(*, max_events: int = MAX_EVENTS, cupti: bool = True) -> Iterator[Recording]:
-    """Records the kernels, copies and spans of all threads. The end of the block waits for the devices.
-
-    With CUPTI it sees other libraries' work too; `cupti=False` leaves that free for another tool. Events past
-    `max_events` are counted, and left out of the timeline.
-    """
-    collector, recording = Collector(checks.whole_number("max_events", max_events, 0)), Recording()
-    notes = listen(collector.add, cupti)
-    collector.began_ns = time.perf_counter_ns()
-    patience_secs = PATIENCE_AFTER_FAILURE_SECS
-    try:
-        yield recording
-        patience_secs = math.inf
-    finally:
-        try:
-            stop_listening(collector.add, patience_secs)
-        finally:
-            recording._profile = collector.finish(notes)

@@ -16,8 +16,8 @@ from spoc.errors import SpocError
 from spoc.profiling import feed, tallies
 from spoc.profiling.batch import Batch, Floats, Kind, Label, Track, columns, numbered
 from spoc.profiling.clock import DeviceClock
-from spoc.profiling.timers import SparePairs
 from spoc.protocol import EVENT
+from spoc.timing.timers import SparePairs
 
 Command: TypeAlias = tuple[str, tuple[Device, int], Any, EVENT | None, bool, tuple[Track, int, int] | None]
 """Its name; its stream; a `COMMAND`, or an `EVENT_PAIR` and then its start; whether the statistics count it;

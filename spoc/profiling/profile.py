@@ -6,9 +6,9 @@ import numpy as np
 from attrs import field, frozen
 from numpy.typing import NDArray
 
-from spoc.checks import format_ms, format_table, one_line
+from spoc.display import Displayed
 from spoc.profiling.batch import Kind, Track
-from spoc.profiling.display import Displayed
+from spoc.text import format_ms, format_table, one_line
 
 
 @frozen(kw_only=True)

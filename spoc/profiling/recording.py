@@ -1,100 +1,46 @@
-"""The profiling switch. While it is on, every launch and copy is timed, without making the host wait."""
+"""`record_profile`: keeps the events of a `with` block as a profile."""
 
 import contextlib
-import threading
-from collections.abc import Callable, Iterator
-from time import perf_counter_ns
-from typing import Any, TypeVar, overload
+import math
+import time
+from collections.abc import Iterator
 
 from spoc import checks
-from spoc.device import Stream
-from spoc.profiling import feed, pending
-from spoc.profiling.timers import SparePairs
-
-T = TypeVar("T")
-
-_switch = threading.RLock()
-_is_enabled = False
-# One stack for all threads: whichever scope ends last restores the state from before the first.
-_earlier_states: list[bool] = []
+from spoc.errors import EventNotRecordedError
+from spoc.profiling.collector import MAX_EVENTS, Collector
+from spoc.profiling.listening import PATIENCE_AFTER_FAILURE_SECS, listen, stop_listening
+from spoc.profiling.profile import Profile
 
 
-def _record(stream: Stream, name: str, command: Callable[..., None], args: tuple[Any, ...]) -> None:
-    # Written out, since all of this is added to every launch.
-    is_fed = feed.sinks and stream.device.backend not in feed.traced_backends
-    if not (is_fed or _is_enabled) or stream._is_capturing():  # a captured command does not run now
-        command(*args)
-        return
-    before = perf_counter_ns() if is_fed else 0
-    timing: Any
-    if stream._last_command:
-        command(*args)
-        timing, start = stream._last_command(), None
-    else:
-        queue = stream._queue
-        try:
-            timing = stream.device._parts[SparePairs].pairs.pop()
-        except LookupError:
-            timing = stream.device._part(SparePairs).take()
-        try:
-            start = timing.start(queue)
-            command(*args)
-            timing.stop(queue)
-        except BaseException:
-            stream.device._part(SparePairs).give_back(timing)
-            raise
-    call = (feed.this_thread.track, before, perf_counter_ns()) if is_fed else None
-    pending.commands.append((name, stream._key, timing, start, _is_enabled, call))
-    if len(pending.commands) >= pending.next_look:
-        pending.read_older()
+class Recording:
+    """From `record_profile`."""
 
+    def __init__(self) -> None:
+        self._profile: Profile | None = None
 
-def update_recorder() -> None:
-    """A profile needs the recorder too, whatever the switch says."""
-    with _switch:
-        Stream._recorder = _record if _is_enabled or feed.sinks else None
-
-
-def _turn(on: bool) -> None:
-    global _is_enabled
-    _is_enabled = on
-    update_recorder()
-
-
-def enable() -> None:
-    """Turns profiling on, in all threads."""
-    _turn(True)
-
-
-def disable() -> None:
-    """Turns profiling off. The statistics stay."""
-    _turn(False)
-
-
-def is_enabled() -> bool:
-    return _is_enabled
+    @property
+    def profile(self) -> Profile:
+        if self._profile is None:
+            raise EventNotRecordedError("The profile is still being recorded. Read it after the `with` block.")
+        return self._profile
 
 
 @contextlib.contextmanager
-def _profiling() -> Iterator[None]:
-    with _switch:
-        _earlier_states.append(is_enabled())
-        enable()
+def record_profile(*, max_events: int = MAX_EVENTS, cupti: bool = True) -> Iterator[Recording]:
+    """Records the kernels, copies and spans of all threads. The end of the block waits for the devices.
+
+    With CUPTI it sees other libraries' work too; `cupti=False` leaves that free for another tool. Events past
+    `max_events` are counted, and left out of the timeline.
+    """
+    collector, recording = Collector(checks.whole_number("max_events", max_events, 0)), Recording()
+    notes = listen(collector.add, cupti)
+    collector.began_ns = time.perf_counter_ns()
+    patience_secs = PATIENCE_AFTER_FAILURE_SECS
     try:
-        yield
+        yield recording
+        patience_secs = math.inf
     finally:
-        with _switch:
-            _turn(_earlier_states.pop())
-
-
-@overload
-def with_profiling() -> contextlib.AbstractContextManager[None]: ...
-@overload
-def with_profiling(fn: Callable[[], T]) -> T: ...
-def with_profiling(fn: Callable[[], T] | None = None) -> T | contextlib.AbstractContextManager[None]:
-    """Profiling is on during `fn`, or inside a `with` block. The earlier state returns afterwards."""
-    if fn is None:
-        return _profiling()
-    checks.function("fn", fn)
-    with _profiling():
-        return fn()
+        try:
+            stop_listening(collector.add, patience_secs)
+        finally:
+            recording._profile = collector.finish(notes)

@@ -6,6 +6,7 @@ from spoc import checks
 from spoc.errors import ArgumentTypeError
 from spoc.profiling import feed, pending, tallies
 from spoc.profiling.tallies import KernelStats
+from spoc.text import format_table
 
 
 def record_kernel_invocation(name: str, time_ms: float) -> None:
@@ -81,4 +82,4 @@ def print_stats() -> None:
     if len(rows) == 1:
         print("No kernel statistics yet. Launch inside `with spoc.with_profiling():` to gather some.")
     else:
-        print(checks.format_table(rows, right=range(1, 7)))
+        print(format_table(rows, right=range(1, 7)))

@@ -7,18 +7,16 @@ from typing import Any, NoReturn
 import numpy as np
 
 from spoc.bench import Measurement
-from spoc.compiler.source import PathLike
 from spoc.errors import ArgumentError, UnsupportedError
+from spoc.files import PathLike, as_path, read_text
 from spoc.profiling.batch import Kind, Track
 from spoc.profiling.profile import Profile, ProfileRow, Timeline
 from spoc.report.environment import Environment
 from spoc.report.results import Results
 from spoc.report.roofline import Point
 from spoc.report.saving import COLUMNS, FORMAT, VERSION, newer_version
-from spoc.report.typed import Damage, field_of, read
+from spoc.schema import Damage, field_of, read
 from spoc.tuning import Trial, TrialStatus, TuningResult
-from spoc.tuning.files import read_text
-from spoc.tuning.formats.table import as_path
 from spoc.tuning.records import params_key
 
 _MAKE_ONE = (

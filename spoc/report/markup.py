@@ -3,7 +3,7 @@
 import html
 from collections.abc import Collection, Iterable, Sequence
 
-from spoc.checks import printable
+from spoc.text import printable
 
 
 def text(value: object) -> str:

@@ -8,15 +8,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from spoc.checks import one_line
-from spoc.compiler.source import PathLike
 from spoc.errors import SpocWarning, UnavailableError
+from spoc.files import PathLike, as_path, write_text
 from spoc.report import markup, regression, sections
 from spoc.report.plots import figures
 from spoc.report.results import Result, Results, with_peaks
 from spoc.report.viewer import viewer_html
-from spoc.tuning.files import write_text
-from spoc.tuning.formats.table import as_path
+from spoc.text import one_line
 
 
 def _asset(name: str) -> str:

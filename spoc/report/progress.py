@@ -4,8 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from spoc.bench.measurement import format_ms
-from spoc.checks import printable
+from spoc.text import format_ms, printable
 from spoc.tuning import Progress, SuiteEntry
 
 _STAGES = {"waiting": "waiting for another tuner on this device", "starting": "starting workers"}

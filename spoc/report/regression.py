@@ -9,12 +9,13 @@ from typing import NamedTuple
 from attrs import frozen
 
 from spoc import checks
+from spoc.display import Displayed
 from spoc.errors import ArgumentError
 from spoc.profiling.batch import Kind
 from spoc.profiling.device_record import DeviceRecord
-from spoc.profiling.display import Displayed
-from spoc.report.rank_test import can_tell, chance_of_lead
+from spoc.report.mann_whitney import can_tell, chance_of_lead
 from spoc.report.results import Result, Results, gather
+from spoc.text import format_ms, format_table, one_line
 
 THRESHOLD = 0.05
 RISK = 0.01
@@ -46,15 +47,15 @@ class Changes(Displayed):
         return tuple(change for change in self.changes if change.verdict == SLOWER)
 
     def __str__(self) -> str:
-        warnings = [checks.one_line(f"Warning: {warning}") for warning in self.warnings]
-        return "\n".join([*warnings, checks.format_table(change_table(self), right=range(4)), "", summary(self)])
+        warnings = [one_line(f"Warning: {warning}") for warning in self.warnings]
+        return "\n".join([*warnings, format_table(change_table(self), right=range(4)), "", summary(self)])
 
 
 def change_table(changes: Changes) -> list[list[str]]:
     table = [["Old", "New", "Change", "p", "Verdict", "Device", "Name"]]
     for change in changes.changes:
         old, new, p = change.old_ms, change.new_ms, change.p_value
-        times = ["" if ms is None else checks.format_ms(ms) for ms in (old, new)]
+        times = ["" if ms is None else format_ms(ms) for ms in (old, new)]
         ratio = f"{new / old - 1:+.1%}" if old and new is not None else ""
         chance = "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
         verdict = change.verdict.upper() if change.verdict == SLOWER else change.verdict

@@ -8,14 +8,15 @@ from attrs import field, frozen
 
 from spoc import checks
 from spoc.bench import Comparison, Measurement
+from spoc.display import Displayed
 from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.profiling import Profile
 from spoc.profiling.device_record import DeviceRecord, describe_device
-from spoc.profiling.display import Displayed
 from spoc.profiling.spans import arithmetic_name
 from spoc.report import roofline
 from spoc.report.environment import Environment, this_environment
 from spoc.report.tables import measurement_table, measurement_warnings
+from spoc.text import format_table, one_line
 from spoc.tuning import TuningResult
 
 
@@ -38,13 +39,13 @@ class Results(Displayed):
 
     def __str__(self) -> str:
         devices = ", ".join(map(str, self.environment.devices))
-        lines = [checks.one_line(f"{self.title}{' on ' * bool(devices)}{devices}"), ""]
+        lines = [one_line(f"{self.title}{' on ' * bool(devices)}{devices}"), ""]
         if self.measurements:
-            lines.append(checks.format_table(measurement_table(self.measurements), right=range(4)))
-            lines += map(checks.one_line, measurement_warnings(self.measurements))
+            lines.append(format_table(measurement_table(self.measurements), right=range(4)))
+            lines += map(one_line, measurement_warnings(self.measurements))
         else:
             lines.append(str(self.profile or self.tuning))
-        return "\n".join([*lines, *map(checks.one_line, self.notes)])
+        return "\n".join([*lines, *map(one_line, self.notes)])
 
 
 Result: TypeAlias = Results | Profile | Measurement | Comparison | Mapping[str, Measurement] | TuningResult

@@ -7,13 +7,11 @@ from typing import Any
 
 import attrs
 
-from spoc.compiler.source import PathLike
 from spoc.errors import FormatVersionError
+from spoc.files import PathLike, as_path, write_text
 from spoc.profiling import Profile
 from spoc.report.results import Result, Results, with_peaks
 from spoc.tuning import TuningResult
-from spoc.tuning.files import write_text
-from spoc.tuning.formats.table import as_path
 
 FORMAT = "spoc-results"
 VERSION = 1

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from spoc.checks import format_ms
 from spoc.profiling import Profile
 from spoc.profiling.batch import Kind
 from spoc.profiling.profile import command_table, numeric_columns, span_table, summary
@@ -12,6 +11,7 @@ from spoc.report.markup import element, notes, section, table
 from spoc.report.results import Results
 from spoc.report.strips import colour_of
 from spoc.report.tables import measurement_table, measurement_warnings
+from spoc.text import format_ms
 from spoc.tuning import Trial, TrialStatus, TuningResult
 from spoc.tuning.records import format_params
 from spoc.tuning.result import first_line, leading_trials

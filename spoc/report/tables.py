@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from spoc.bench import Measurement
-from spoc.checks import format_ms
+from spoc.text import format_ms
 
 Named = Sequence[tuple[str, Measurement]]
 

@@ -8,15 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from spoc.checks import one_line
-from spoc.compiler.source import PathLike
 from spoc.errors import ArgumentError
+from spoc.files import PathLike, as_path, replacing
 from spoc.profiling.batch import groups
 from spoc.profiling.profile import Profile, Timeline
 from spoc.report.results import Result, Results, gather
 from spoc.report.stacking import Ints, stack
-from spoc.tuning.files import replacing
-from spoc.tuning.formats.table import as_path
+from spoc.text import one_line
 
 _LINES_AT_ONCE = 1 << 14
 

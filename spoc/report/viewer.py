@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 
-from spoc.checks import one_line
 from spoc.profiling import Profile
 from spoc.report.markup import element
 from spoc.report.strips import COLOURS, GREY, extent_ns, strips_of, titles_of
+from spoc.text import one_line
 
 _MOST_EXACT_EVENTS = 120_000
 _MOST_STRIPS = 200

@@ -56,14 +56,14 @@ def test_an_error_in_fn_reaches_the_caller_and_leaks_nothing(device, delay, monk
         raise KeyError("mine")
 
     spoc.timed(device, lambda: None)
-    spare = device._part(spoc.profiling.timers.SparePairs)
+    spare = device._part(spoc.timing.timers.SparePairs)
     before = len(spare.pairs)
     monkeypatch.setattr(spare, "_create", lambda: pytest.fail("an event pair was not given back"))
     for _ in range(before + 5):
         with pytest.raises(KeyError, match="mine"):
             spoc.timed(device, fail)
     assert len(spare.pairs) == before
-    assert not spoc.profiling.following.timings.open
+    assert not spoc.memory.following.timings.open
     assert spoc.timed(device, lambda: 1)[0] == 1
 
 

@@ -2,12 +2,12 @@
 
 from spoc.tuning import formats
 from spoc.tuning.config import TuningConfig
-from spoc.tuning.fleet.suite import SuiteEntry, SuiteResult
-from spoc.tuning.problem import Problem
+from spoc.tuning.distributed.suite import SuiteEntry, SuiteResult
+from spoc.tuning.problems.problem import Problem
 from spoc.tuning.records import Progress, Trial, TrialStatus
 from spoc.tuning.result import TuningResult
-from spoc.tuning.searching import Strategy, search
 from spoc.tuning.space import Space
+from spoc.tuning.strategies.base import Strategy, search
 
 __all__ = [
     "Problem",

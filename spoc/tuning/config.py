@@ -8,6 +8,8 @@ from attrs import field, frozen
 from spoc import checks, options
 from spoc.errors import ArgumentTypeError
 
+FIRST_TIMEOUT_SECS = 60.0
+
 
 def _folder(value: str | os.PathLike[str] | None) -> Path:
     if value is None:

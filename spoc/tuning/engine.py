@@ -14,37 +14,20 @@ from spoc.discovery import get_device
 from spoc.errors import ArgumentTypeError, UnsupportedError
 from spoc.profiling.device_record import record_of
 from spoc.tuning.config import TuningConfig
-from spoc.tuning.contest import Contest
-from spoc.tuning.keys import describe_run, launch_digest, reference_digest
-from spoc.tuning.problem import Problem
+from spoc.tuning.executors.pool import OwnDevice, Venue
+from spoc.tuning.messages import Workload
+from spoc.tuning.problems.problem import Problem
 from spoc.tuning.records import Progress, Trial, TrialStatus, params_key
 from spoc.tuning.result import TuningResult
-from spoc.tuning.searching import Prior, Proposals, Strategy, StrategyFactory, strategy_factory
-from spoc.tuning.store import Run, Store, open_store
-from spoc.tuning.venue import OwnDevice, Venue
-from spoc.tuning.workload import Workload
+from spoc.tuning.run import Contest
+from spoc.tuning.storage.database import Run, open_store
+from spoc.tuning.storage.keys import describe_run, launch_digest, reference_digest
+from spoc.tuning.storage.winners import chosen_finalist, winning_params
+from spoc.tuning.strategies.base import Prior, Proposals, Strategy, StrategyFactory, strategy_factory
 
 Report = Callable[[Progress], None]
 
 _RUNS_IN_A_PRIOR = 4
-
-
-def chosen_finalist(run: Run, threshold: float) -> int:
-    """The best, unless it gains too little over the default."""
-    best = run.finalists[0]["score"]
-    for position, finalist in enumerate(run.finalists):
-        if finalist["params"] == run.default_params and finalist["score"] - best < threshold * abs(best):
-            return position
-    return 0
-
-
-def winning_params(run: Run, threshold: float) -> dict[str, Any]:
-    return dict(run.finalists[chosen_finalist(run, threshold)]["params"])
-
-
-def runs_of(store: Store, device: Device) -> list[Run]:
-    """Under any version of its driver."""
-    return store.runs(backend=str(device.backend), platform=device.info.platform, device_name=device.name)
 
 
 def refuse_during_capture(venue: Venue, problem: Problem, stream: Any) -> None:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from attrs import Factory, define
 
 from spoc.errors import SpocError
-from spoc.tuning.lanes import Lane, Lanes
+from spoc.tuning.messages import Failure, Timed
 from spoc.tuning.records import TrialStatus, params_key
-from spoc.tuning.runner import Failure, Timed
-from spoc.tuning.searching import Proposals
+from spoc.tuning.scheduler import Lane, Lanes
+from spoc.tuning.strategies.base import Proposals
 
 # A proposal learns nothing from those still pending. So they are few, and fewer when trials are scarce.
 _FEWEST_PENDING, _MOST_PENDING = 12, 96

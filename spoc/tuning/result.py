@@ -7,10 +7,9 @@ from typing import Any
 
 from attrs import field, frozen
 
-from spoc.bench.measurement import format_ms
-from spoc.checks import format_table, printable
+from spoc.display import Displayed
 from spoc.profiling.device_record import DeviceRecord
-from spoc.profiling.display import Displayed
+from spoc.text import format_ms, format_table, printable
 from spoc.tuning.records import Trial, TrialStatus, format_params
 
 _ROWS = 5

@@ -76,12 +76,12 @@ def test_an_error_in_fn_reaches_the_caller_and_releases_the_queue(device, delay)
             raise KeyError("mine")
 
     measure(device, lambda: delay(0), budget_ms=1)
-    spare = device._part(spoc.profiling.timers.SparePairs).pairs
+    spare = device._part(spoc.timing.timers.SparePairs).pairs
     before = len(spare)
     with pytest.raises(KeyError, match="mine"):
         measure(device, fail_later)
     device.synchronize()
-    assert not device._part(spoc.bench.rig.Bench).hold.gave_up()
+    assert not device._part(spoc.bench.sample_timer.Bench).hold.gave_up()
     assert len(spare) == before
     assert gc.isenabled()
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import spoc
-from spoc.tuning import checksum
-from spoc.tuning.checking import Tolerance, find_difference
+from spoc.checking import checksum
+from spoc.checking.tolerance import Tolerance, find_difference
 
 pytestmark = pytest.mark.untimed
 

@@ -6,9 +6,9 @@ import pytest
 
 import spoc
 from spoc.compiler.targets import target_for
-from spoc.ops.draft import draft_for
-from spoc.ops.ranking import candidates_of
-from spoc.ops.setting import Setting, Switches
+from spoc.ops.core.kernel_target import Setting, Switches
+from spoc.ops.core.plan_builder import draft_for
+from spoc.ops.core.ranking import candidates_of
 from spoc.testing import test_language
 from tests.support import ROOT
 from tests.support.operation_cases import DTYPES, random_case
@@ -21,7 +21,7 @@ FILES = {
     "spoc/bench/peak_arithmetic.cl": [("spoc_arithmetic", {"VECTOR": "double", "CHAINS": 12})],
     "spoc/bench/peak_memory.cl": [("spoc_stream", {"SPAN": 4, "WRITE": 1})],
     "spoc/bench/peak_tensor.cu": [("spoc_arithmetic", {"WARPGROUP": 0}), ("spoc_arithmetic", {"WARPGROUP": 1})],
-    "spoc/tuning/checksum.cl": [("spoc_checksum", {"WORD": "uchar", "EACH": 64, "PAIRS": 32})],
+    "spoc/checking/checksum.cl": [("spoc_checksum", {"WORD": "uchar", "EACH": 64, "PAIRS": 32})],
     "spoc/testing/delay.cl": [("slow_add", {})],
 }
 NEVER_ON_CUDA = {"backends/spoc_opencl/copy.cl"}

@@ -12,11 +12,11 @@ from spoc import PassConfigKey as Key
 from spoc import PassContext
 from spoc.compiler.layout import NOBODY, owners_in
 from spoc.compiler.targets import target_for
-from spoc.ops.catalogue import case_for, definitions, problem_for
-from spoc.ops.draft import draft_for
-from spoc.ops.ranking import candidates_of
-from spoc.ops.switching import setting_for
-from spoc.tuning.keys import describe_run
+from spoc.ops.core.catalogue import case_for, definitions, problem_for
+from spoc.ops.core.plan_builder import draft_for
+from spoc.ops.core.ranking import candidates_of
+from spoc.ops.core.switching import setting_for
+from spoc.tuning.storage.keys import describe_run
 
 pytestmark = pytest.mark.untimed
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import spoc
-from spoc.ops.setting import Setting, Switches
+from spoc.ops.core.kernel_target import Setting, Switches
 from tests.support.operation_cases import check_random_configuration
 
 pytestmark = [pytest.mark.untimed, pytest.mark.parametrize("operation", list(spoc.Operation))]

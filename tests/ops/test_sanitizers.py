@@ -14,7 +14,7 @@ import random
 import attrs, numpy as np, spoc
 from tests.support.operation_cases import *
 from spoc.memory.pool import Pool
-from spoc.ops.setting import Setting
+from spoc.ops.core.kernel_target import Setting
 
 device = spoc.get_device(sys.argv[1])
 assert sys.argv[2] in device.info.platform, device.info.platform

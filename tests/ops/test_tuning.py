@@ -8,7 +8,7 @@ import pytest
 
 import spoc
 from spoc import ops
-from spoc.ops import choices
+from spoc.ops.core import plan_cache
 
 pytestmark = pytest.mark.untimed
 
@@ -36,12 +36,12 @@ def test_an_operation_runs_its_tuned_winner(one_device, new_tuner, monkeypatch, 
     (run,) = tuner._store.runs()
     assert [trial.status for trial in tuner._store.trials(run)] == ["ok"] * 3
 
-    asked, choose = [], choices.Choices.choose
+    asked, choose = [], plan_cache.Choices.choose
 
     def watch(self, key, describe, plan, *rest):
         return choose(self, key, describe, lambda params: asked.append(params) or plan(params), *rest)
 
-    monkeypatch.setattr(choices.Choices, "choose", watch)
+    monkeypatch.setattr(plan_cache.Choices, "choose", watch)
     call(lambda *size: spoc.zeros(one_device, size, "bfloat16"), tuner=tuner, tune=True)
     assert asked == [winner.params]
     assert tuner.get_statistics().trials_run == 3

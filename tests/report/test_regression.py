@@ -9,7 +9,7 @@ import pytest
 
 import spoc
 from spoc import report
-from spoc.report.rank_test import chance_of_lead
+from spoc.report.mann_whitney import chance_of_lead
 from spoc.report.results import of_measurements
 from tests.support import made_up_results as made_up
 

@@ -10,18 +10,18 @@ from hypothesis import strategies as st
 
 import spoc
 from spoc import options
+from spoc.checking.tolerance import find_difference
 from spoc.compiler.plan import load_plan
 from spoc.ops.attention import Attention
 from spoc.ops.convolution import _convolution
-from spoc.ops.draft import draft_for
+from spoc.ops.core.plan_builder import draft_for
+from spoc.ops.core.ranking import candidates_of
 from spoc.ops.elementwise import _case_for as elementwise_case
 from spoc.ops.layer_norm import LayerNorm
 from spoc.ops.matmul.case import Matmul
-from spoc.ops.ranking import candidates_of
 from spoc.ops.reduction import Reduction
 from spoc.ops.softmax import Softmax
 from spoc.ops.transpose import Transpose
-from spoc.tuning.checking import find_difference
 
 TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-5, "float64": 1e-13}
 DTYPES = list(TOLERANCES)

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 
-from spoc.checks import one_line
+from spoc.text import one_line
 
 # The clocks are joined to within a launch's length.
 SLACK_US = 20

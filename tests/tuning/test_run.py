@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import spoc
-from spoc.tuning import crews
+from spoc.tuning.executors import local
 from tests.support.tuning_problems import (
     ALSO_GOOD,
     BEFORE_START,
@@ -35,12 +35,12 @@ IN_A_CHILD = "import sys, spoc\nfrom tests.support.tuning_problems import *\n"
 def workers(monkeypatch):
     started = []
 
-    class Watched(crews.Worker):
+    class Watched(local.Worker):
         def __init__(self, *args):
             super().__init__(*args)
             started.append(self)
 
-    monkeypatch.setattr(crews, "Worker", Watched)
+    monkeypatch.setattr(local, "Worker", Watched)
     return started
 
 
@@ -204,7 +204,7 @@ def test_another_sizes_results_give_a_warm_start(one_device, new_tuner):
 
     def exhaustive(space, seed, prior):
         priors.append(sorted(prior, key=lambda pair: pair[1]))
-        return spoc.tuning.searching.ExhaustiveSearch(space, seed, prior)
+        return spoc.tuning.strategies.base.ExhaustiveSearch(space, seed, prior)
 
     for n in (1024, 2048):
         new_tuner(one_device).tune(problem(work=[200, 1], n=n), strategy=exhaustive)
@@ -357,7 +357,7 @@ def test_a_candidate_that_tunes_gets_an_error_and_not_a_deadlock(one_device, new
 
 
 def test_slow_candidates_are_told_apart_in_few_rounds(one_device, new_tuner, monkeypatch):
-    monkeypatch.setattr("spoc.tuning.contest._FINAL_SECS", (1e-6, 1e-6))
+    monkeypatch.setattr("spoc.tuning.run._FINAL_SECS", (1e-6, 1e-6))
     result = new_tuner(one_device).tune(problem(work=[2000, 1]))
     assert (result.best.params["WORK"], len(result.best.samples_ms), result.ties) == (1, 1, ())
     assert "winner" in str(result).splitlines()[1]

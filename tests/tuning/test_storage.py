@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import spoc
-from spoc.tuning import exports
-from spoc.tuning.keys import describe_run
-from spoc.tuning.store import FILE_NAME, Store
+from spoc.tuning.storage import exports
+from spoc.tuning.storage.database import FILE_NAME, Store
+from spoc.tuning.storage.keys import describe_run
 from tests.support import SAMPLES
 from tests.support.tuning_problems import SOURCE, problem
 

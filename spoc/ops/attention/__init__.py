@@ -10,10 +10,10 @@ from attrs import frozen
 from spoc.errors import ArgumentError
 from spoc.memory import Buffer, empty
 from spoc.ops.attention import kernels
-from spoc.ops.calling import Call
-from spoc.ops.case import ROUNDING, Case, Definition, Example, Shape, Strategy, repeated, times
-from spoc.ops.operation import Operation
-from spoc.ops.setting import Setting
+from spoc.ops.core.calling import Call
+from spoc.ops.core.case import ROUNDING, Case, Definition, Example, Shape, Strategy, repeated, times
+from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.operation import Operation
 
 __all__ = ["attention"]
 

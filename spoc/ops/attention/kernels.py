@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from spoc.compiler.plan import Slot, TensorMap
-from spoc.ops.case import ITEM_BYTES, Candidate, Params, ceil_div, not_far_past, round_up
-from spoc.ops.draft import Draft, Traits, source_beside
-from spoc.ops.setting import Setting
-from spoc.ops.tables import factor_for, table_beside
+from spoc.ops.core.case import ITEM_BYTES, Candidate, Params, ceil_div, not_far_past, round_up
+from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.plan_builder import Draft, Traits, source_beside
+from spoc.ops.core.tables import factor_for, table_beside
 from spoc.protocol import TensorLayout
 
 if TYPE_CHECKING:

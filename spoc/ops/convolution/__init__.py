@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from spoc.checks import whole_number
 from spoc.errors import ArgumentError
-from spoc.ops.calling import Call
-from spoc.ops.case import Definition, Example, Shape, repeated, times
+from spoc.ops.core.calling import Call
+from spoc.ops.core.case import Definition, Example, Shape, repeated, times
+from spoc.ops.core.operation import Operation
 from spoc.ops.matmul.call import checked_epilogue
 from spoc.ops.matmul.case import Matmul
 from spoc.ops.matmul.product import Windows
-from spoc.ops.operation import Operation
 
 __all__ = ["conv2d"]
 

@@ -10,12 +10,12 @@ import numpy as np
 from attrs import frozen
 
 from spoc.errors import ArgumentError, ArgumentTypeError
-from spoc.ops.calling import Call, is_number
-from spoc.ops.case import ANY_RANK, ROUNDING, Case, Definition, Example, Shape, Strategy, repeated
+from spoc.ops.core.calling import Call, is_number
+from spoc.ops.core.case import ANY_RANK, ROUNDING, Case, Definition, Example, Shape, Strategy, repeated
+from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.operation import Operation
 from spoc.ops.elementwise import fused
 from spoc.ops.elementwise.expression import to_c
-from spoc.ops.operation import Operation
-from spoc.ops.setting import Setting
 
 __all__ = ["elementwise"]
 

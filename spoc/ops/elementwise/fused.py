@@ -11,11 +11,11 @@ import attrs
 
 from spoc.compiler.plan import Slot
 from spoc.compiler.source import Source
-from spoc.ops import rows
-from spoc.ops.case import Candidate, Params, Shape, ceil_div
-from spoc.ops.draft import Draft, Traits, source_beside
-from spoc.ops.setting import Setting
-from spoc.ops.tables import distance, table_beside
+from spoc.ops.core import rows
+from spoc.ops.core.case import Candidate, Params, Shape, ceil_div
+from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.plan_builder import Draft, Traits, source_beside
+from spoc.ops.core.tables import distance, table_beside
 
 if TYPE_CHECKING:
     from spoc.ops.elementwise import Elementwise

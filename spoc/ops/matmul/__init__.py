@@ -1,9 +1,9 @@
 """The matrix product."""
 
-from spoc.ops.case import Definition, Shape
+from spoc.ops.core.case import Definition, Shape
+from spoc.ops.core.operation import Operation
 from spoc.ops.matmul.call import matmul
 from spoc.ops.matmul.case import Matmul
-from spoc.ops.operation import Operation
 
 __all__ = ["matmul"]
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from spoc.errors import ArgumentError
 from spoc.memory import Buffer, zeros
-from spoc.ops.calling import Call
-from spoc.ops.case import Shape
+from spoc.ops.core.calling import Call
+from spoc.ops.core.case import Shape
 from spoc.ops.matmul.case import Matmul
 from spoc.ops.matmul.product import Epilogue
 

@@ -7,11 +7,11 @@ import attrs
 import numpy as np
 from attrs import frozen
 
-from spoc.ops.case import Example, Shape, Strategy, repeated, times
+from spoc.ops.core.case import Example, Shape, Strategy, repeated, times
+from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.operation import Operation
 from spoc.ops.matmul import hopper, register_tiled, shared_tiled, tensor_core
 from spoc.ops.matmul.product import PLAIN, Product
-from spoc.ops.operation import Operation
-from spoc.ops.setting import Setting
 
 _DISTINCT_MATRICES, _DISTINCT_ROWS, _DISTINCT_COLUMNS = 3, 509, 1021
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from spoc.compiler.arguments import Packed
 from spoc.compiler.plan import TensorMap
-from spoc.ops.case import Candidate, Params, ceil_div, not_far_past
-from spoc.ops.draft import Draft, Traits, source_beside
+from spoc.ops.core.case import Candidate, Params, ceil_div, not_far_past
+from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.plan_builder import Draft, Traits, source_beside
 from spoc.ops.matmul.product import Launching, Matrices, Product, Windows, estimate
 from spoc.ops.matmul.repack import loadable, with_whole_chunks
-from spoc.ops.setting import Setting
 from spoc.protocol import TensorLayout
 
 _ROW_BYTES = 128

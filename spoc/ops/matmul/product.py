@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from attrs import frozen
 
+from spoc.checking.tolerance import Tolerance
 from spoc.compiler.plan import Slot
-from spoc.ops.case import ROUNDING, Candidate, Case, Params, ceil_div, round_up
-from spoc.ops.draft import Draft, source_beside
-from spoc.ops.setting import Setting
-from spoc.ops.tables import factor_for, table_beside
-from spoc.tuning.checking import Tolerance
+from spoc.ops.core.case import ROUNDING, Candidate, Case, Params, ceil_div, round_up
+from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.plan_builder import Draft, source_beside
+from spoc.ops.core.tables import factor_for, table_beside
 
 C, A, B, BIAS, ALPHA, BETA = map(Slot, range(6))
 _ADDING_THREADS = 128

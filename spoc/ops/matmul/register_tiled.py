@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Iterator
 
-from spoc.ops.case import ITEM_BYTES, Candidate, Params, ceil_div, not_far_past, round_up
-from spoc.ops.draft import Draft, Traits, source_beside
+from spoc.ops.core.case import ITEM_BYTES, Candidate, Params, ceil_div, not_far_past, round_up
+from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.plan_builder import Draft, Traits, source_beside
 from spoc.ops.matmul.product import Launching, Product, estimate
-from spoc.ops.setting import Setting
 
 # ROWS and VECTORS.
 _SHARES = ((6, 4), (8, 3), (4, 4), (12, 2), (8, 2), (6, 2), (4, 3), (4, 2), (8, 1), (2, 4), (1, 4), (1, 1))

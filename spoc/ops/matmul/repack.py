@@ -4,8 +4,8 @@ import math
 
 import attrs
 
-from spoc.ops.case import ceil_div, round_up
-from spoc.ops.draft import Draft, source_beside
+from spoc.ops.core.case import ceil_div, round_up
+from spoc.ops.core.plan_builder import Draft, source_beside
 from spoc.ops.matmul.product import Matrices, Product
 
 _THREADS = 256

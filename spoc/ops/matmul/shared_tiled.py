@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Iterator
 
-from spoc.ops.case import ITEM_BYTES, Candidate, Params, not_far_past
-from spoc.ops.draft import Draft, Traits, source_beside
+from spoc.ops.core.case import ITEM_BYTES, Candidate, Params, not_far_past
+from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.plan_builder import Draft, Traits, source_beside
 from spoc.ops.matmul.product import A, B, C, Launching, Product, estimate
-from spoc.ops.setting import Setting
 
 _SIZES = (16, 32, 64, 128, 256)
 _SHARES = ((4, 4), (4, 8), (8, 4), (8, 8), (8, 16), (16, 8))

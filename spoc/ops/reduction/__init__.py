@@ -10,13 +10,13 @@ import numpy as np
 from attrs import frozen
 
 from spoc.errors import ArgumentError, ArgumentTypeError
-from spoc.ops.calling import Call
-from spoc.ops.case import ANY_RANK, ROUNDING, Case, Definition, Example, Shape, Strategy, repeated, times
-from spoc.ops.draft import source_beside
-from spoc.ops.operation import Operation
-from spoc.ops.per_element import PerElement
+from spoc.ops.core.calling import Call
+from spoc.ops.core.case import ANY_RANK, ROUNDING, Case, Definition, Example, Shape, Strategy, repeated, times
+from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.operation import Operation
+from spoc.ops.core.per_element import PerElement
+from spoc.ops.core.plan_builder import source_beside
 from spoc.ops.reduction import kernels
-from spoc.ops.setting import Setting
 
 __all__ = ["reduce"]
 

@@ -8,11 +8,11 @@ from attrs import frozen
 
 from spoc.compiler.source import Source
 from spoc.errors import ArgumentError
-from spoc.ops.calling import Call
-from spoc.ops.case import ANY_RANK, Definition, Example, Shape, repeated
-from spoc.ops.draft import source_beside
-from spoc.ops.operation import Operation
-from spoc.ops.rows import Rows
+from spoc.ops.core.calling import Call
+from spoc.ops.core.case import ANY_RANK, Definition, Example, Shape, repeated
+from spoc.ops.core.operation import Operation
+from spoc.ops.core.plan_builder import source_beside
+from spoc.ops.core.rows import Rows
 
 __all__ = ["softmax"]
 

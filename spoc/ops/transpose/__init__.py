@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
+from spoc.checking.tolerance import Tolerance
 from spoc.errors import ArgumentError
-from spoc.ops.calling import Call
-from spoc.ops.case import ANY_RANK, Case, Definition, Example, Shape, Strategy, repeated, times
-from spoc.ops.draft import source_beside
-from spoc.ops.operation import Operation
-from spoc.ops.per_element import PerElement
-from spoc.ops.setting import Setting
+from spoc.ops.core.calling import Call
+from spoc.ops.core.case import ANY_RANK, Case, Definition, Example, Shape, Strategy, repeated, times
+from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.operation import Operation
+from spoc.ops.core.per_element import PerElement
+from spoc.ops.core.plan_builder import source_beside
 from spoc.ops.transpose import tiled
-from spoc.tuning.checking import Tolerance
 
 __all__ = ["transpose"]
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from spoc.compiler.plan import Slot
-from spoc.ops import rows
-from spoc.ops.case import Candidate, Params, ceil_div, not_far_past
-from spoc.ops.draft import Draft, Traits, source_beside
-from spoc.ops.setting import Setting
-from spoc.ops.tables import distance, table_beside
+from spoc.ops.core import rows
+from spoc.ops.core.case import Candidate, Params, ceil_div, not_far_past
+from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.plan_builder import Draft, Traits, source_beside
+from spoc.ops.core.tables import distance, table_beside
 
 if TYPE_CHECKING:
     from spoc.ops.transpose import Transpose

@@ -6,7 +6,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from spoc.checks import one_line
+from spoc.text import one_line
 
 WIDTH_INCHES = 11.0
 INK = "#3d4652"

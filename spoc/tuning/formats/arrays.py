@@ -10,9 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from spoc.checks import format_bytes, whole_number
+from spoc.checks import whole_number
 from spoc.errors import ArgumentError
 from spoc.memory.dtypes import is_floating
+from spoc.text import format_bytes
 from spoc.tuning.expressions import Expression
 
 _MOST_BYTES = 1 << 36

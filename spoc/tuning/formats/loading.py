@@ -2,12 +2,11 @@
 
 import tomllib
 
-from spoc.compiler.source import PathLike
 from spoc.errors import ArgumentError
-from spoc.tuning.files import parse_json, read_text
+from spoc.files import PathLike, as_path, parse_json, read_text
 from spoc.tuning.formats.problem_file import ProblemFile
 from spoc.tuning.formats.t1 import t1_problem
-from spoc.tuning.formats.table import Table, as_path
+from spoc.tuning.formats.table import Table
 from spoc.tuning.formats.toml_problem import toml_problem
 
 

@@ -2,8 +2,8 @@
 
 from attrs import frozen
 
-from spoc.tuning.problem import Problem
-from spoc.tuning.user_kernel import UserKernel
+from spoc.tuning.problems.kernel import UserKernel
+from spoc.tuning.problems.problem import Problem
 
 
 @frozen(kw_only=True)

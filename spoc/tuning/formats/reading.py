@@ -4,11 +4,10 @@ import contextlib
 import json
 from pathlib import Path
 
-from spoc.compiler.source import PathLike
-from spoc.tuning.files import parse_json, read_text
+from spoc.files import PathLike, as_path, parse_json, read_text
 from spoc.tuning.formats.entries import error_status, is_time, read_params, recorded_trial
 from spoc.tuning.formats.t4 import t4_trials
-from spoc.tuning.formats.table import Table, as_path
+from spoc.tuning.formats.table import Table
 from spoc.tuning.records import Trial, TrialStatus
 
 

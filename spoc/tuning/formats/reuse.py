@@ -6,8 +6,8 @@ import attrs
 
 from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.tuning.records import Params, Trial
-from spoc.tuning.searching import StrategyFactory, search
 from spoc.tuning.space import Space
+from spoc.tuning.strategies.base import StrategyFactory, search
 
 
 def replay(

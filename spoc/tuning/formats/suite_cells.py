@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Mapping
 
 from spoc.errors import ArgumentError
-from spoc.tuning.formats.table import suggestion
+from spoc.text import suggestion
 
 _SHORT_DTYPES = {"half": "float16", "single": "float32", "double": "float64", "bf16": "bfloat16"}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' ])\d{3}(\1\d{3})*")

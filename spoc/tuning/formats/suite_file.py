@@ -9,7 +9,7 @@ from pathlib import Path
 from attrs import field, frozen
 
 from spoc.errors import ArgumentError, FormatVersionError
-from spoc.tuning.files import read_text
+from spoc.files import read_text
 from spoc.tuning.formats.suite_cells import bare, read_dtype, read_operation, read_shape, read_size, tidy
 
 VERSION = 1

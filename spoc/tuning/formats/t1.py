@@ -18,7 +18,7 @@ from spoc.tuning.formats.conventions import PerCandidate
 from spoc.tuning.formats.problem_file import ProblemFile, check_default_launch
 from spoc.tuning.formats.t1_arguments import read_arguments, read_references
 from spoc.tuning.formats.table import Table
-from spoc.tuning.problem import Problem
+from spoc.tuning.problems.problem import Problem
 from spoc.tuning.space import Space
 
 _VERSION = 1

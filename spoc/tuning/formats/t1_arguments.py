@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from spoc import checks
 from spoc.errors import SpocWarning, UnsupportedError
 from spoc.memory.dtypes import is_floating
+from spoc.text import suggestion
 from spoc.tuning.expressions import Expression
 from spoc.tuning.formats import arrays
-from spoc.tuning.formats.table import Table, suggestion
+from spoc.tuning.formats.table import Table
 
 _REALS = {"half": "float16", "float": "float32", "double": "float64"}
 _TYPES = (

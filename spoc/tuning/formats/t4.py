@@ -6,11 +6,10 @@ import statistics
 from collections.abc import Iterable
 from typing import Any
 
-from spoc.compiler.source import PathLike
 from spoc.errors import ArgumentTypeError, FormatVersionError
-from spoc.tuning.files import write_json
+from spoc.files import PathLike, as_path, write_json
 from spoc.tuning.formats.entries import error_status, is_time, read_params, recorded_trial
-from spoc.tuning.formats.table import Table, as_path
+from spoc.tuning.formats.table import Table
 from spoc.tuning.records import Trial, TrialStatus
 from spoc.tuning.result import TuningResult
 

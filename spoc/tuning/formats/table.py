@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import os
 import reprlib
 from collections.abc import Collection, Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from spoc.errors import ArgumentError, ArgumentTypeError, SpocError
+from spoc.text import _nearest, suggestion
 
 _REQUIRED: Any = object()
 _KINDS = {
@@ -21,22 +21,6 @@ _KINDS = {
     list: "a list",
     dict: "a table",
 }
-
-
-def as_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentTypeError(f"Expected a file's path, not {type(path).__name__}.")
-    return Path(path)
-
-
-def suggestion(word: str, known: Collection[str]) -> str:
-    near = _nearest(word, known, 0.6)
-    return f"Did you mean {near!r}?" if near else f"Choose from: {', '.join(known)}."
-
-
-def _nearest(word: str, known: Collection[str], cutoff: float) -> str | None:
-    by_lower = {name.lower(): name for name in known}
-    return next((by_lower[name] for name in difflib.get_close_matches(word[:100].lower(), by_lower, 1, cutoff)), None)
 
 
 class Table:

@@ -14,7 +14,7 @@ from spoc.tuning.expressions import Expression
 from spoc.tuning.formats import arrays
 from spoc.tuning.formats.problem_file import ProblemFile, check_default_launch
 from spoc.tuning.formats.table import Table
-from spoc.tuning.problem import Problem
+from spoc.tuning.problems.problem import Problem
 from spoc.tuning.space import Space
 
 _VERSION = 1

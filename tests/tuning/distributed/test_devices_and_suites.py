@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import spoc
-from spoc.tuning.fleet.local import choose_devices
+from spoc.tuning.distributed.local import choose_devices
+from spoc.tuning.messages import CallableWorkload
 from spoc.tuning.remote_device import RemoteDevice
-from spoc.tuning.subjects import CallableSubject
-from spoc.tuning.workload import CallableWorkload
+from spoc.tuning.worker.candidates import CallableSubject
 from tests.support.tuning_problems import GOOD, HALF, problem, statuses
 
 

@@ -9,12 +9,11 @@ import pytest
 
 import spoc
 from spoc.bench.measurement import Measurement
-from spoc.tuning.crews import Lost
-from spoc.tuning.fleet import members
-from spoc.tuning.fleet.dispatch import Dispatcher
-from spoc.tuning.fleet.pooling import tune_on_fleet, tune_on_team
+from spoc.tuning.distributed import devices
+from spoc.tuning.distributed.dispatcher import Dispatcher
+from spoc.tuning.distributed.each_kind import tune_on_fleet, tune_on_team
+from spoc.tuning.messages import Failure, Lost, Timed
 from spoc.tuning.remote_device import RemoteDevice
-from spoc.tuning.runner import Failure, Timed
 
 
 def measured(n):
@@ -60,7 +59,7 @@ class Fleet:
     def join(self, *names, kind="A", hardware=None):
         info = attrs.evolve(self.tuner.device.info, name=kind, kind="gpu")
         self.present = self.present + [
-            members.Member(
+            devices.Member(
                 name=name,
                 device=RemoteDevice("opencl", info, kind),
                 hardware_id=hardware or name,
@@ -169,7 +168,7 @@ def test_a_candidate_that_takes_down_three_workers_is_not_given_to_a_fourth(flee
 
 
 def test_when_every_worker_is_lost_the_error_says_so_and_a_rerun_resumes(fleet, monkeypatch):
-    monkeypatch.setattr(members, "PATIENCE_SECS", 0.1)
+    monkeypatch.setattr(devices, "PATIENCE_SECS", 0.1)
     fleet.script = lambda name, step, n: name == "a" and len(fleet.ran("trial")) == 3 and fleet.kill(name)
     fleet.join("a")
     with pytest.raises(spoc.UnavailableError, match=r"Every worker with A .* was lost"):

@@ -1,0 +1,147 @@
+"""Takes one raw reading: flush, hold, start, work, stop, release."""
+
+from __future__ import annotations
+
+import gc
+import math
+import statistics
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from spoc.abilities import HOLD, HOLDS
+from spoc.bench.flush import empty_launch, prepare_flush
+from spoc.bench.stopwatches import (
+    ACTIVITY_READING,
+    COMMANDS_READING,
+    EVENT_PAIR_READING,
+    NO_WORK,
+    PairStopwatch,
+    Reading,
+    Stopwatch,
+)
+from spoc.device import Device, Stream
+from spoc.memory.following import timings
+from spoc.memory.ordering import join
+from spoc.protocol import DeviceKind
+
+Work = Callable[[], object]
+
+# What CUPTI counts for an empty kernel (docs/benchmarks.md). The rest of its reading is the timer's.
+_EMPTY_KERNEL_MS = 0.00064
+# On a GPU and on a CPU: a pair that reads more than this over spoc's own commands has seen others.
+_PAIR_SLACK_MS = (0.025, 0.1)
+_CALIBRATION_SAMPLES = 15
+_CALIBRATION_HOLD_MS = 50.0
+ASLEEP_AFTER_SECS = 2.0
+
+
+class Raw(NamedTuple):
+    reading: Reading
+    host_ms: float
+    gave_up: bool
+
+
+class Offset(NamedTuple):
+    overhead_ms: float
+    no_work_below_ms: float
+
+
+class Bench:
+    """What all measurements on one device share."""
+
+    def __init__(self, device: Device) -> None:
+        context = device._context
+        self.lock = threading.RLock()
+        self.hold: HOLD | None = context.create_hold() if isinstance(context, HOLDS) else None
+        self.offsets: dict[object, Offset] = {}
+        self.last_busy = -math.inf
+
+    @property
+    def is_asleep(self) -> bool:
+        """Whether the clocks may have dropped since the last sample."""
+        return time.monotonic() - self.last_busy > ASLEEP_AFTER_SECS
+
+
+class Rig:
+    """A stream and a cache state to measure in."""
+
+    def __init__(self, stream: Stream, flush_element_bytes: int | None) -> None:
+        self.stream = stream
+        self.bench = stream.device._part(Bench)
+        self._flush = prepare_flush(stream, flush_element_bytes) if flush_element_bytes else None
+        self._pair_slack_ms = _PAIR_SLACK_MS[stream.device.info.kind is DeviceKind.CPU]
+        self.empty_kernel: Work = empty_launch(stream.device)
+        join(stream)  # so that any other stream that the work uses is noticed
+
+    def read(self, work: Work, stopwatch: Stopwatch, hold_ms: float | None) -> Raw:
+        stream, hold = self.stream, None if hold_ms is None else self.bench.hold
+        streams = [stream]
+        if self._flush:
+            self._flush()
+        # Collection frees device memory, which would wait for the hold.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            if hold and hold_ms is not None:
+                hold.begin(stream._queue, hold_ms)
+            timings.open.append((stopwatch.start(stream), streams, stopwatch.follow))
+            try:
+                before = time.perf_counter_ns()
+                work()
+                host_ms = (time.perf_counter_ns() - before) / 1e6
+            finally:
+                timings.open.pop()
+                stopwatch.stop(streams)
+        finally:
+            if hold:
+                hold.release()
+            if was_collecting:
+                gc.enable()
+        reading = stopwatch.read()
+        if reading.around_ms is not None and reading.around_ms > 1.1 * reading.ms + self._pair_slack_ms:
+            reading = Reading(reading.around_ms, EVENT_PAIR_READING)
+        self.bench.last_busy = time.monotonic()
+        return Raw(reading, host_ms, hold is not None and hold.gave_up())
+
+    def corrected_ms(self, reading: Reading, stopwatch: Stopwatch) -> float:
+        """The reading less the instrument's own offset; 0.0 for no work; NaN for an impossible reading."""
+        if reading is NO_WORK:
+            return 0.0
+        is_exact = reading.instrument == ACTIVITY_READING or (
+            reading.instrument == COMMANDS_READING and self.stream.device.info.kind is DeviceKind.CPU
+        )
+        if not 0 < reading.ms < math.inf:
+            return math.nan
+        if is_exact:
+            return reading.ms
+        offset = self._offset(reading.instrument, stopwatch)
+        if reading.ms < offset.no_work_below_ms:
+            return 0.0
+        return max(reading.ms - offset.overhead_ms, _EMPTY_KERNEL_MS / 2)
+
+    def _offset(self, instrument: str, stopwatch: Stopwatch) -> Offset:
+        is_default = self.stream is self.stream.device.default_stream
+        key = (instrument, self._flush is None, is_default, type(self))
+        if key not in self.bench.offsets:
+            self.bench.offsets[key] = self._calibrate(instrument, stopwatch)
+        return self.bench.offsets[key]
+
+    def _calibrate(self, instrument: str, stopwatch: Stopwatch) -> Offset:
+        def readings(work: Work) -> list[float]:
+            raws = [self.read(work, stopwatch, _CALIBRATION_HOLD_MS) for _ in range(_CALIBRATION_SAMPLES)]
+            return sorted(raw.reading.ms for raw in raws if 0 < raw.reading.ms < math.inf) or [0.0]
+
+        if instrument == EVENT_PAIR_READING:
+            stopwatch = PairStopwatch(stopwatch.pair)
+        self.empty_kernel()  # its first launch may load it, which a hold would block
+        self.stream.synchronize()
+        if instrument == COMMANDS_READING:
+            return Offset(max(statistics.median(readings(self.empty_kernel)) - _EMPTY_KERNEL_MS, 0.0), 0.0)
+        # An empty pair reads less than the pair's real cost around a kernel, so it only tells of no work.
+        nothing, kernel = (
+            statistics.median(readings(lambda: None)),
+            statistics.median(readings(self.empty_kernel)),
+        )
+        return Offset(max(kernel - _EMPTY_KERNEL_MS, 0.0), (nothing + 2 * kernel) / 3)

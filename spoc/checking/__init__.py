@@ -1,0 +1,1 @@
+"""Tells whether outputs are right: tolerances, checksums, and copies of any library's arrays."""

@@ -1,0 +1,34 @@
+"""Tells whether memory holds the same bytes as before, without reading it all back from a GPU."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spoc.compiler.own_kernels import own_kernel
+from spoc.memory import Buffer, zeros
+from spoc.memory.buffer import as_bytes
+from spoc.protocol import DeviceKind
+
+# Below this, reading back is quicker than compiling the kernel.
+_WORTH_A_KERNEL = 1 << 20
+_EACH, _PAIRS = 64, 32
+
+
+def checksum(values: Buffer | np.ndarray[Any, Any]) -> bytes:
+    if isinstance(values, Buffer):
+        if values.num_bytes >= _WORTH_A_KERNEL and values.device.info.kind is not DeviceKind.CPU:
+            return on_device(values)
+        values = values.numpy()
+    return hashlib.sha256(as_bytes(np.ascontiguousarray(values)).data).digest()
+
+
+def on_device(buffer: Buffer) -> bytes:
+    device, is_words = buffer.device, (buffer._start | buffer.num_bytes) % 4 == 0
+    words = buffer.reshape(-1).reinterpret("uint32" if is_words else "uint8")
+    source = Path(__file__).with_suffix(".cl")
+    kernel = own_kernel(device, source, "spoc_checksum", WORD="uint" if is_words else "uchar", EACH=_EACH, PAIRS=_PAIRS)
+    sums, block = zeros(device, 2 * _PAIRS, "uint32"), min(256, device.info.max_threads_per_block)
+    kernel(sums, words, words.size, grid=-(-words.size // (block * _EACH)), block=block)
+    return sums.numpy().tobytes()

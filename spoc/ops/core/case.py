@@ -1,0 +1,158 @@
+"""What an operation provides. docs/operations.md shows how to add one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from attrs import frozen
+from numpy.typing import NDArray
+
+from spoc.checking.tolerance import Tolerance
+from spoc.memory.dtypes import device_dtype
+from spoc.ops.core.kernel_target import Setting
+
+if TYPE_CHECKING:
+    from spoc.ops.core.plan_builder import Draft
+
+Shape: TypeAlias = tuple[int, ...]
+Params: TypeAlias = Mapping[str, Any]
+
+ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+ROUNDING = {"float16": 2**-9, "bfloat16": 2**-6, "float32": 2**-22, "float64": 2**-51}
+"""A rounding step, with room to spare."""
+
+
+class Candidate(NamedTuple):
+    cost: float
+    """An estimate that only has to rank. The cheapest candidate is the default."""
+    params: dict[str, Any]
+    kind: Hashable = None
+    """Equal for candidates that differ only in details. The tuner tries several kinds first."""
+
+
+class Strategy(Protocol):
+    """One kernel: the ways to configure it, and the launches of each. Usually a module."""
+
+    def candidates(self, case: Any, setting: Setting) -> Iterable[Candidate]: ...
+    def launch(self, draft: Draft, case: Any, params: Params) -> None: ...
+
+
+class Example(NamedTuple):
+    inputs: tuple[Any, ...]
+    """The arguments after the output: arrays, then any numbers."""
+    expected: NDArray[Any]
+    tolerance: Tolerance
+
+
+@frozen(kw_only=True)
+class Case:
+    """One operation on one shape and dtype. A subclass adds the sizes, and the methods that are left open."""
+
+    operation: ClassVar[str]
+    dtype: str
+
+    @property
+    def label(self) -> str:
+        """For people, and for the store: cases with one label share a winner."""
+        raise NotImplementedError
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        """Of the output, then of the inputs."""
+        raise NotImplementedError
+
+    @property
+    def flops(self) -> int:
+        raise NotImplementedError
+
+    def strategies(self, setting: Setting) -> Mapping[str, Strategy]:
+        raise NotImplementedError
+
+    def example(self, rng: np.random.Generator) -> Example:
+        """Random inputs, and NumPy's result for them in float64."""
+        raise NotImplementedError
+
+    def as_tuned(self) -> Case:
+        """Without the details that the label leaves out."""
+        return self
+
+    @property
+    def bytes_moved(self) -> int:
+        """Each input read once, and the output written once."""
+        return self.item_bytes * sum(map(math.prod, self.shapes))
+
+    @property
+    def reach(self) -> int:
+        """More than any index that a kernel computes. They go a little past the ends."""
+        return 2 * max(map(math.prod, self.shapes)) + (1 << 20)
+
+    @property
+    def item_bytes(self) -> int:
+        return ITEM_BYTES[self.dtype]
+
+    @property
+    def real(self) -> str:
+        """The type of the arithmetic."""
+        return "float64" if self.dtype == "float64" else "float32"
+
+    def random(self, rng: np.random.Generator, shape: Shape) -> NDArray[np.float64]:
+        """Normal values that the dtype holds exactly."""
+        values = rng.standard_normal(shape, np.float64 if self.dtype == "float64" else np.float32)
+        return values.astype(device_dtype(self.dtype), copy=False).astype(np.float64, copy=False)
+
+    def tolerance(self, atol: float, steps: float = 1) -> Tolerance:
+        """One rounding of the result, `steps` of the arithmetic, and `atol`."""
+        smallest = 2**-24 if self.dtype == "float16" else 0
+        return Tolerance(rtol=ROUNDING[self.dtype] + steps * ROUNDING[self.real], atol=atol + smallest)
+
+
+@frozen(kw_only=True)
+class Definition:
+    """An operation's folder has one of these, called DEFINITION."""
+
+    name: str
+    function: Callable[..., Any]
+    input_shape: str
+    """For people, such as "(m, n, k)"."""
+    ranks: Sequence[int]
+    size_names: Sequence[str] = ()
+    """Of the last sizes."""
+    may_be_zero: Sequence[int] = ()
+    """Positions in the shape."""
+    usual_shape: Shape
+    case_for: Callable[[Shape, str], Case]
+
+
+ANY_RANK = range(1, 33)
+
+
+def ceil_div(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+def round_up(count: int, step: int) -> int:
+    return ceil_div(count, step) * step
+
+
+def not_far_past(size: int, tiles: Sequence[int]) -> list[int]:
+    """The tiles up to the first that covers `size`. Larger ones only add idle work."""
+    return [tile for index, tile in enumerate(tiles) if index == 0 or tiles[index - 1] < size]
+
+
+def times(*sizes: int) -> str:
+    return " × ".join(map(str, sizes))
+
+
+def repeated(block: NDArray[Any], shape: Shape, dtype: str) -> NDArray[Any]:
+    """Fills a shape with copies of a block, so that a large example needs only a small reference.
+
+    Give the block prime sizes: a kernel that mixes up its tiles then still gives another result.
+    """
+    block = np.ascontiguousarray(block, device_dtype(dtype))
+    for axis in reversed(range(len(shape))):
+        if block.shape[axis] != shape[axis]:
+            block = np.take(block, np.arange(shape[axis]) % block.shape[axis], axis)
+    return block

@@ -1,0 +1,39 @@
+"""The space and the launch of a kernel that gives each element of its output a thread."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from attrs import frozen
+
+from spoc.compiler.plan import Slot
+from spoc.compiler.source import Source
+from spoc.ops.core.case import Candidate, Case, Params, ceil_div
+from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.plan_builder import Draft, Traits
+
+
+@frozen
+class PerElement:
+    """The kernel takes the output, one input, and the output's size."""
+
+    source: Source
+    name: str
+    defines: Mapping[str, Any]
+
+    def candidates(self, case: Case, setting: Setting) -> Iterator[Candidate]:
+        for rank, threads in enumerate(setting.blocks_up_to((256, 128, 512, 64))):
+            if setting.switches.guards or math.prod(case.shapes[0]) % threads == 0:
+                yield Candidate(rank, {"THREADS": threads})
+
+    def launch(self, draft: Draft, case: Case, params: Params) -> None:
+        count, threads = math.prod(case.shapes[0]), params["THREADS"]
+        draft.launch(
+            self.source,
+            self.name,
+            {**self.defines, **params},
+            (Slot(0), Slot(1), count),
+            grid=ceil_div(count, threads),
+            block=threads,
+            traits=Traits(use_shared_memory=False, unroll_factor=1, vector_width=1),
+        )

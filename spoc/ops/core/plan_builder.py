@@ -1,0 +1,102 @@
+"""Collects the launches of one candidate into a plan."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import attrs
+
+from spoc.compiler.plan import Launch, Plan, Slot
+from spoc.compiler.source import Source, read_source
+from spoc.errors import ArgumentError
+from spoc.ops.core.case import Case, Params
+from spoc.ops.core.kernel_target import Setting
+
+_BLOCKS = Path(__file__).parent.with_name("blocks")
+
+
+class Traits(NamedTuple):
+    """What `KernelParams` says of the main kernel."""
+
+    use_shared_memory: bool
+    unroll_factor: int
+    vector_width: int
+
+
+@functools.cache
+def source_beside(module_file: str, name: str) -> Source:
+    return read_source(Path(module_file).with_name(name), "", [_BLOCKS])
+
+
+class Draft:
+    main: Launch
+    traits: Traits
+
+    def __init__(self, case: Case, setting: Setting) -> None:
+        self.setting, switches = setting, setting.switches
+        self._launches: list[Launch] = []
+        self._scratch: list[tuple[int, str]] = []
+        self._options = attrs.evolve(setting.options, index_bits=_index_bits(case, switches.index_bits))
+        self._dtype = {case.dtype.upper(): 1}
+        self._switches = {
+            "SIMD": setting.is_cpu,
+            "SHUFFLES": setting.has_shuffles,
+            "GUARDS": switches.guards,
+            "TAIL_SPLIT": switches.tail_split,
+            "ASYNC_COPY": switches.async_copy,
+            "ELECT": switches.elect,
+        }
+
+    def scratch(self, size: int, dtype: str) -> Slot:
+        self._scratch.insert(0, (size, dtype))
+        return Slot(-len(self._scratch))
+
+    def launch(
+        self,
+        source: Source,
+        name: str,
+        defines: Mapping[str, Any],
+        args: tuple[Any, ...],
+        *,
+        grid: int,
+        block: int,
+        shared_bytes: int = 0,
+        traits: Traits | None = None,
+    ) -> None:
+        """The launch that has `traits` is the main one."""
+        used = {name: value for name, value in self._switches.items() if name in source.text}
+        step = Launch(
+            source=self.setting.lower(source),
+            name=name,
+            defines={**self._dtype, **used, **defines},
+            args=args,
+            grid=grid,
+            block=block,
+            shared_bytes=shared_bytes,
+            options=self._options if traits else attrs.evolve(self._options, layout_formats=()),
+        )
+        self._launches.append(step)
+        if traits is not None:
+            self.main, self.traits = step, traits
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(tuple(self._launches), tuple(self._scratch))
+
+
+def _index_bits(case: Case, asked: int | None) -> int:
+    if asked == 32 and case.reach >= 2**31:
+        raise ArgumentError(
+            f"{case.operation} {case.label} has too many elements for tl.config_index_bitwidth=32. "
+            "Set it to 64, or leave it unset."
+        )
+    return asked or (32 if case.reach < 2**31 else 64)
+
+
+def draft_for(case: Case, setting: Setting, params: Params) -> Draft:
+    draft, strategies = Draft(case, setting), case.strategies(setting)
+    strategy = strategies[params["KERNEL"]] if "KERNEL" in params else next(iter(strategies.values()))
+    # In a space of several kernels, each has zeros for the others' parameters.
+    strategy.launch(draft, case, {name: value for name, value in params.items() if name != "KERNEL"})
+    return draft

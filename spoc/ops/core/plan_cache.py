@@ -1,0 +1,87 @@
+"""Choosing what an operation runs: its stored winner, or its default."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import NamedTuple
+
+from spoc import options
+from spoc.compiler.plan import LoadedPlan, Plan
+from spoc.device import Device, Stream
+from spoc.errors import ArgumentTypeError, WrongDeviceError
+from spoc.ops.core.switching import load_shown
+from spoc.tuning import Problem, TuningConfig
+from spoc.tuning.engine import Engine
+from spoc.tuning.records import Params
+
+_MOST_REMEMBERED = 1024
+# How soon another process's tuning is noticed.
+_LOOK_AGAIN_SECS = 1.0
+
+
+class _Choice(NamedTuple):
+    params: Params
+    plan: LoadedPlan
+    is_tuned: bool
+    generation: int
+    look_again_at: float
+
+
+class Choices:
+    """What each recent call ran, so that a repeat touches neither the store nor the compiler."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._default_engines: dict[Path, Engine] = {}
+        self._choices: dict[Hashable, _Choice] = {}
+        self._lock = threading.Lock()
+
+    def engine(self, tuner: object) -> Engine:
+        if tuner is None:
+            folder = options.default_cache_dir()
+            if folder not in self._default_engines:
+                self._default_engines[folder] = Engine(self._device, TuningConfig(cache_dir=folder))
+            return self._default_engines[folder]
+        if not isinstance(tuner, Engine):
+            raise ArgumentTypeError(f"tuner must be a KernelTuner, not {type(tuner).__name__}.")
+        if tuner.device is not self._device:
+            raise WrongDeviceError(
+                f"The tuner is for another device, {tuner.device.id}, and the buffers are on {self._device.id}. "
+                "Use KernelTuner.for_backend(buffer.device)."
+            )
+        return tuner
+
+    def choose(
+        self,
+        call: Hashable,
+        describe: Callable[[], Problem],
+        plan: Callable[[Params], Plan],
+        tuner: object,
+        tune: bool,
+        stream: Stream,
+    ) -> LoadedPlan:
+        engine = self.engine(tuner)
+        key, now = (call, engine.config.cache_dir, engine.config.min_improvement_threshold), time.monotonic()
+        last = self._choices.get(key)
+        if last and last.generation == engine._store.generation and now < last.look_again_at and last.is_tuned >= tune:
+            return last.plan
+        problem, generation = describe(), engine._store.generation
+        stored = (
+            engine._tune(problem, stream=stream).best.params
+            if tune and engine.config.enable_tuning
+            else engine._stored_params(problem)
+        )
+        params = stored or problem.default
+        loaded = (
+            last.plan
+            if last and last.params == params
+            else load_shown(self._device, plan(params), engine.config.cache_dir)
+        )
+        with self._lock:
+            if len(self._choices) >= _MOST_REMEMBERED:
+                del self._choices[next(iter(self._choices))]
+            look_again_at = math.inf if stored else now + _LOOK_AGAIN_SECS
+            self._choices[key] = _Choice(params, loaded, stored is not None, generation, look_again_at)
+        return loaded

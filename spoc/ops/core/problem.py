@@ -1,0 +1,103 @@
+"""An operation as a tuning problem."""
+
+import functools
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spoc.checking.tolerance import Tolerance
+from spoc.compiler.kernel import as_dim3
+from spoc.compiler.pass_context import PassContext
+from spoc.compiler.plan import Plan
+from spoc.device import Device
+from spoc.errors import OutOfMemoryError
+from spoc.memory.dtypes import device_dtype
+from spoc.memory.pool import check_fits
+from spoc.ops.core.case import Case, Params
+from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.operation import KernelParams, Operation
+from spoc.ops.core.plan_builder import draft_for
+from spoc.ops.core.ranking import space_and_favourites
+from spoc.ops.core.switching import identity_of, load_shown, setting_for, warn_for_operation
+from spoc.protocol import DeviceKind, Flag
+from spoc.text import format_bytes
+from spoc.tuning import Problem, Trial
+from spoc.tuning.messages import KernelWorkload, Output
+
+# OpenCL's fast math allows this much.
+_FAST_MATH_ERROR = 2**-10
+
+
+def _typical(values: NDArray[Any]) -> float:
+    return float(np.abs(values.reshape(-1)[:4096].astype(np.float64)).mean())
+
+
+class OperationTarget:
+    is_verified, is_callable = True, False
+
+    def __init__(self, case: Case, setting: Setting, default: Params, options: list[Any]) -> None:
+        self.case, self.setting, self._default, self._options = case, setting, default, options
+        self.name = self.operation = str(case.operation)
+        self.arguments = case.label
+
+    def family(self, device: Device) -> object:
+        return [draft_for(self.case, self.setting, self._default).main.source.text, self.case.dtype]
+
+    def identity(self, device: Device) -> object:
+        return [self.arguments, *self._options]
+
+    def geometry(self, params: Params) -> dict[str, Any]:
+        main = draft_for(self.case, self.setting, params).main
+        block = as_dim3("block", main.block, 1)
+        return {"block_size": block, "grid_size": as_dim3("grid", main.grid, 0), "threads_per_block": math.prod(block)}
+
+    def candidate(self, device: Device, params: Params) -> Plan:
+        return draft_for(self.case, self.setting, params).plan
+
+    def workload(self) -> KernelWorkload:
+        inputs, expected, tolerance = self.case.example(np.random.default_rng(0))
+        if (Flag.FAST_MATH, True) in self.setting.options.flags and tolerance.rtol:
+            tolerance = Tolerance(
+                tolerance.rtol + _FAST_MATH_ERROR, (tolerance.atol or 0) + _FAST_MATH_ERROR * _typical(expected)
+            )
+        output = Output(shape=self.case.shapes[0], dtype=device_dtype(self.case.dtype))
+        return KernelWorkload(args=(output, *inputs), expected={0: expected}, tolerance=tolerance)
+
+    def loader(self, device: Device, params: Params, cache_dir: Path) -> Callable[[], Callable[..., Any]]:
+        return functools.partial(load_shown, device, self.candidate(device, params), cache_dir)
+
+    def kernel_params(self, winner: Trial) -> KernelParams:
+        name: Any = self.operation
+        return KernelParams(
+            operation=Operation(name) if name in list(Operation) else name,
+            estimated_time_us=1000 * (winner.time_ms or math.nan),
+            params=dict(winner.params),
+            **draft_for(self.case, self.setting, winner.params).traits._asdict(),
+            **self.geometry(winner.params),
+        )
+
+
+def problem_of(device: Device, case: Case) -> Problem:
+    """Under the current `PassContext`."""
+    context = PassContext.current()
+    warn_for_operation(case, device.info, context, device._compiler if isinstance(device, Device) else None)
+    case, setting = case.as_tuned(), setting_for(device.info, context)
+    space, favourites = space_and_favourites(case, setting)
+    target = OperationTarget(case, setting, favourites[0], identity_of(case, device.info, context))
+    return Problem._of(target, space, favourites)
+
+
+def check_can_tune(device: Device, case: Case) -> None:
+    sizes = [case.item_bytes * math.prod(shape) for shape in case.shapes]
+    check_fits(device, max(sizes), "An operand")
+    # A CPU device shares its memory with the host's copies, which checking needs.
+    needed = sum(sizes) * (5 if device.info.kind is DeviceKind.CPU else 1)
+    if needed > device.info.total_memory:
+        raise OutOfMemoryError(
+            f"Tuning {case.operation} {case.label} needs {format_bytes(needed)}, which does not fit in the "
+            f"{format_bytes(device.info.total_memory)} of {device.id}. Use a smaller size."
+        )

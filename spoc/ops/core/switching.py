@@ -1,0 +1,93 @@
+"""What a `PassContext` means for the built-in operations."""
+
+import functools
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from spoc.compiler.options import lowered, options_of, warn_of_idle_keys
+from spoc.compiler.pass_context import PassContext
+from spoc.compiler.pass_keys import PassConfigKey as Key
+from spoc.compiler.plan import LoadedPlan, Plan, load_plan
+from spoc.device import Device
+from spoc.errors import ArgumentError
+from spoc.ops.core.case import Case
+from spoc.ops.core.kernel_target import Setting, Switches
+from spoc.ops.core.plan_builder import draft_for
+from spoc.ops.core.ranking import candidates_of, space_and_favourites
+from spoc.protocol import COMPILER, DeviceInfo
+
+_SWITCH_OF = {
+    Key.TL_DISABLE_DYNAMIC_TAIL_SPLIT: "tail_split",
+    Key.TL_DISABLE_SAFE_MEMORY_ACCESS: "guards",
+    Key.TIR_DISABLE_VECTORIZE: "vectorize",
+    Key.TL_DISABLE_VECTORIZE_256: "wide_vectors",
+    Key.TIR_USE_ASYNC_COPY: "async_copy",
+    Key.TL_DISABLE_TMA_LOWER: "tma",
+    Key.TL_DISABLE_WGMMA: "wgmma",
+    Key.TL_DISABLE_WARP_SPECIALIZED: "warp_specialized",
+    Key.TL_DISABLE_SHUFFLE_ELECT: "elect",
+}
+
+
+def setting_for(info: DeviceInfo, context: PassContext, alignments: tuple[int, ...] = ()) -> Setting:
+    switches = Switches(
+        index_bits=context.config.get(Key.TL_CONFIG_INDEX_BITWIDTH),
+        alignment=context[Key.TL_DYNAMIC_ALIGNMENT],
+        **{name: context[key] == key.default for key, name in _SWITCH_OF.items()},  # each is on by default
+    )
+    return Setting(info, switches, alignments, options_of(context), functools.partial(lowered, context=context))
+
+
+def _outcome(case: Case, setting: Setting) -> Hashable:
+    """The candidates, and the launches of each kernel's best."""
+    try:
+        every = [candidate.params for candidate in candidates_of(case, setting)]
+    except ArgumentError:
+        return None
+    leaders = {params.get("KERNEL"): params for params in reversed(every)}.values()
+    return repr(
+        [every, [step.defines for params in leaders for step in draft_for(case, setting, params).plan.launches]]
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _idle_switches(case: Case, info: DeviceInfo, keys: tuple[Key, ...]) -> dict[Key, str]:
+    """A switch is idle if turning it off, by itself, changes nothing."""
+    plain, reason = Setting(info), f"{case.operation} in {case.dtype} has nothing on {info.id} that it switches"
+    idle = [Key.TL_DYNAMIC_ALIGNMENT] if plain.is_cpu else []
+    switched = [key for key in keys if key in _SWITCH_OF]
+    unswitched = _outcome(case, plain) if switched else None
+    for key in switched:
+        turned = attrs.evolve(plain, switches=attrs.evolve(plain.switches, **{_SWITCH_OF[key]: False}))
+        if _outcome(case, turned) == unswitched:
+            idle.append(key)
+    return dict.fromkeys(idle, reason)
+
+
+def identity_of(case: Case, info: DeviceInfo, context: PassContext) -> list[Any]:
+    """What of a context can change the winner. Line information must not, or a profiler would see another kernel."""
+    idle = [*_idle_switches(case, info, tuple(context.config)), Key.TIR_ENABLE_DEBUG] if context.config else []
+    setting = setting_for(info, context._without(idle))
+    bits = 64 if case.reach >= 2**31 else setting.switches.index_bits or 32
+    switches, options = attrs.evolve(setting.switches, index_bits=bits), attrs.evolve(setting.options, index_bits=32)
+    return [attrs.asdict(switches), *options.identity]
+
+
+def load_shown(device: Device, plan: Plan, cache_dir: Path) -> LoadedPlan:
+    """An operation's kernels are out of the caller's reach, so a verbose log is printed."""
+    loaded = load_plan(device, plan, cache_dir)
+    for step, kernel in zip(plan.launches, loaded.kernels, strict=True):
+        if step.options.is_verbose and kernel.log:
+            print(kernel.log)
+    return loaded
+
+
+def warn_for_operation(case: Case, info: DeviceInfo, context: PassContext, compiler: COMPILER | None) -> None:
+    if context.config:
+        setting = setting_for(info, context)
+        _, favourites = space_and_favourites(case, setting)
+        source = draft_for(case, setting, favourites[0]).main.source
+        warn_of_idle_keys(context, source.text, compiler, _idle_switches(case, info, tuple(context.config)))

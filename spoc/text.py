@@ -1,0 +1,47 @@
+"""Text for people: times, sizes, tables and "did you mean"."""
+
+import difflib
+from collections.abc import Collection, Sequence
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB", "TiB"):
+        if count < 1024 or unit == "TiB":
+            break
+        count /= 1024
+    return f"{count:,.0f} {unit}" if unit == "bytes" else f"{count:,.1f} {unit}"
+
+
+def format_ms(ms: float) -> str:
+    return f"{ms * 1000:.2f} µs" if ms < 1 else f"{ms:,.3f} ms"
+
+
+def printable(text: object) -> str:
+    """The text with control characters spelled out, so that it cannot steer a terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in str(text))
+
+
+def one_line(text: object) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", " ")
+
+
+def format_table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
+    """Aligned columns; those in `right` to the right. No cell is cut short."""
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.rjust(widths[at]) if at in right else cell.ljust(widths[at]) for at, cell in enumerate(row)
+        ).rstrip()
+        for row in cells
+    )
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    near = _nearest(word, known, 0.6)
+    return f"Did you mean {near!r}?" if near else f"Choose from: {', '.join(known)}."
+
+
+def _nearest(word: str, known: Collection[str], cutoff: float) -> str | None:
+    by_lower = {name.lower(): name for name in known}
+    return next((by_lower[name] for name in difflib.get_close_matches(word[:100].lower(), by_lower, 1, cutoff)), None)

@@ -1,0 +1,1 @@
+"""Events, timers and `timed`, written once over the backends' `EVENT` and `EVENT_PAIR`."""

@@ -1,0 +1,1 @@
+"""Tuning on a Dask cluster. All but the folder `worker` runs in the caller's process."""

@@ -1,0 +1,63 @@
+"""Runs tasks on one Dask worker."""
+
+import contextlib
+import pickle
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from spoc.tuning.distributed.dask.worker.tasks import serve
+from spoc.tuning.messages import Lost
+
+
+@contextlib.contextmanager
+def _as_lost() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise Lost(f"Dask could not run a task there: {type(error).__name__}: {error}") from None
+
+
+class Line:
+    """Runs tasks on one worker. Dask keeps such a task for ever if its worker dies, so they can be cancelled."""
+
+    def __init__(self, client: Any, address: str) -> None:
+        self._client, self._address = client, address
+        self._tasks: set[Any] = set()
+        self._lock, self._is_closed = threading.Lock(), False
+
+    def send(self, data: bytes) -> Any:
+        with _as_lost():
+            return self._client.scatter([data], workers=[self._address], hash=False)[0]
+
+    def run(self, label: str, function: Callable[..., Any], *args: Any, timeout: float | None = None) -> Any:
+        with self._lock, _as_lost():
+            if self._is_closed:
+                raise Lost("Tuning has ended.")
+            task = self._client.submit(function, *args, key=f"spoc-{label}-{uuid.uuid4().hex}", workers=[self._address])
+            self._tasks.add(task)
+        try:
+            with _as_lost():
+                if error := task.exception(timeout):  # which waits, and fetches nothing
+                    raise error
+                if task.cancelled():
+                    raise ConnectionError("it was cancelled")
+                return None if task.type is type(None) else task.result(timeout)
+        finally:
+            with self._lock:
+                self._tasks.discard(task)
+
+    def ask(self, *request: Any, label: str = "", data: Sequence[Any] = (), timeout: float | None = None) -> Any:
+        answer = self.run(label or request[0], serve, pickle.dumps(request), *data, timeout=timeout)
+        value = None if answer is None else pickle.loads(answer)
+        if isinstance(value, Exception):
+            raise value
+        return value
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed, tasks = True, list(self._tasks)
+        if tasks:
+            with contextlib.suppress(Exception):
+                self._client.cancel(tasks)

@@ -1,0 +1,67 @@
+"""Several devices of this machine."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from spoc.device import Device
+from spoc.discovery import candidates_for, get_device, list_devices
+from spoc.errors import ArgumentError, ArgumentTypeError
+from spoc.tuning.distributed.devices import Member
+from spoc.tuning.executors.base import Crew, Order
+from spoc.tuning.executors.local import crew_class, usable_cores
+from spoc.tuning.storage.keys import device_key
+
+Devices: TypeAlias = str | Device | Iterable[str | Device]
+
+
+def _named(name: str | Device) -> list[Device]:
+    if isinstance(name, Device):
+        return [name]
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f'devices must hold devices or their ids, such as ["cuda:0", "cuda:1"], not {name!r}.')
+    if "," in name:
+        return [device for part in name.split(",") if part.strip() for device in _named(part)]
+    backend, _, index = (part.strip() for part in name.lower().rpartition(":"))
+    if index != "all":
+        return [get_device(name)]
+    working = [device for device in candidates_for(backend) if device._fault is None] if backend else list_devices()
+    return working or [get_device(backend or None)]  # which says why there is none
+
+
+def choose_devices(devices: Devices) -> list[Device]:
+    names = devices if isinstance(devices, Iterable) and not isinstance(devices, str) else [devices]
+    chosen = list(dict.fromkeys(device for name in names for device in _named(name)))
+    if not chosen:
+        raise ArgumentError('No device is named. Give ids such as "cuda:0", or "all".')
+    return chosen
+
+
+def _member(device: Device, cache_dir: Path) -> Member:
+    def open_crew(order: Order, neighbours: int) -> Crew:
+        make = crew_class(order.is_callable)
+        return make(device, cache_dir, lambda: order.workload, order.candidates, neighbours, is_pooled=True)
+
+    return Member(
+        name=device.id,
+        device=device,
+        hardware_id=device.info.hardware_id,
+        kind=device_key(device),
+        machine="",
+        cores=usable_cores(),
+        open_crew=open_crew,
+    )
+
+
+class LocalFleet:
+    def __init__(self, devices: Devices, cache_dir: Path) -> None:
+        self._members = [_member(device, cache_dir) for device in choose_devices(devices)]
+
+    def members(self) -> Sequence[Member]:
+        return self._members
+
+    def left_out(self) -> Mapping[str, str]:
+        return {}
+
+    def close(self) -> None:
+        pass

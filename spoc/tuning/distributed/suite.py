@@ -1,0 +1,135 @@
+"""Many problems on a whole fleet, and one export of their results."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from attrs import frozen
+
+from spoc.device import Device
+from spoc.errors import ArgumentError, ArgumentTypeError, SpocError
+from spoc.tuning.distributed.devices import Fleet
+from spoc.tuning.distributed.dispatcher import Dispatcher
+from spoc.tuning.distributed.each_kind import tune_on_team
+from spoc.tuning.distributed.group import Team
+from spoc.tuning.engine import Engine, Report
+from spoc.tuning.formats.suite_file import SuiteRow, bad_rows
+from spoc.tuning.problems.problem import Problem
+from spoc.tuning.result import TuningResult
+from spoc.tuning.storage import exports
+from spoc.tuning.storage.database import Run, Store
+from spoc.tuning.storage.keys import describe_run
+
+Describe = Callable[[Device, str, tuple[int, ...], str], Problem]
+
+
+@frozen(kw_only=True)
+class SuiteEntry:
+    """One row of a suite on one kind of device. It has a result, or else an error."""
+
+    line: int
+    operation: str
+    shape: tuple[int, ...]
+    dtype: str
+    device: str
+    result: TuningResult | None
+    error: str = ""
+
+
+@frozen(kw_only=True)
+class SuiteResult:
+    entries: tuple[SuiteEntry, ...]
+    """In the file's order."""
+    left_out: dict[str, str]
+    export: Path | None
+    """None if no row could be tuned."""
+    exported: int
+
+
+def check_export(path: Path) -> None:
+    """Before tuning, which can take long."""
+    if os.path.isdir(path) or not os.path.isdir(path.parent) or not os.access(path.parent, os.W_OK):
+        raise ArgumentError(f"Cannot write {str(path)!r}. Give the export a name in a folder that can be written.")
+    if os.path.isfile(path) and path.stat().st_size:
+        try:
+            exports.read_export(path)
+        except ArgumentError:
+            raise ArgumentError(
+                f"The export would replace {str(path)!r}, which is not one. Choose another name."
+            ) from None
+
+
+def check_rows(path: Path, rows: Sequence[SuiteRow], fleet: Fleet, describe: Describe) -> None:
+    """A row is bad if it makes sense on no device. One that only does not fit fails later, and alone."""
+    devices = {member.kind: member.device for member in fleet.members()}.values()
+
+    def fault(row: SuiteRow) -> str:
+        message = ""
+        for device in devices:
+            try:
+                describe(device, row.operation, row.shape, row.dtype)
+            except (ArgumentError, ArgumentTypeError) as error:
+                message = str(error)
+                continue
+            except SpocError:
+                pass
+            return ""
+        return message
+
+    if faults := {row.line: message for row in rows if (message := fault(row))}:
+        raise bad_rows(path, faults)
+
+
+def tune_rows(
+    engine: Engine,
+    fleet: Fleet,
+    rows: Sequence[SuiteRow],
+    describe: Describe,
+    export: Path,
+    report: Report | None,
+    announce: Callable[[SuiteEntry, int], None],
+    **options: Any,
+) -> SuiteResult:
+    """`announce` is given each entry as it ends, and the number of entries to expect."""
+    wanted: list[Run] = []
+    locks: dict[tuple[str, str], threading.Lock] = {}
+
+    def tune(row: SuiteRow, team: Team) -> TuningResult:
+        problem = describe(team.device, row.operation, row.shape, row.dtype)
+        wanted.append(run := describe_run(team.device, problem))
+        with locks.setdefault(run.key, threading.Lock()):  # rows that differ can still share a winner
+            return tune_on_team(engine, problem, team, report, **options)
+
+    entries, dispatcher = [], Dispatcher(fleet, engine.config, rows, tune)
+    with contextlib.closing(dispatcher.outcomes()) as outcomes:
+        for row, label, _, result in outcomes:
+            entry = SuiteEntry(
+                line=row.line,
+                operation=row.operation,
+                shape=row.shape,
+                dtype=row.dtype,
+                device=label,
+                result=result if isinstance(result, TuningResult) else None,
+                error="" if isinstance(result, TuningResult) else str(result),
+            )
+            entries.append(entry)
+            announce(entry, dispatcher.total)
+    runs = _runs_to_ship(engine._store, wanted)
+    return SuiteResult(
+        entries=tuple(sorted(entries, key=lambda entry: (entry.line, entry.device))),
+        left_out=dispatcher.left_out,
+        export=export if runs else None,
+        exported=exports.export_runs(engine._store, runs, export) if runs else 0,
+    )
+
+
+def _runs_to_ship(store: Store, wanted: Sequence[Run]) -> list[Run]:
+    """Also the stored results of devices that are absent today, so that runs on several clusters add up."""
+    keys, cases = {run.key for run in wanted}, {(run.operation, run.arguments) for run in wanted}
+    stored = [run for run in store.runs() if run.finalists and (run.operation, run.arguments) in cases]
+    stored.sort(key=lambda run: (run.key in keys, run.updated))
+    latest = {(run.operation, run.arguments, run.device_key): run for run in stored}
+    return [latest[key] for key in sorted(latest)]

@@ -1,0 +1,1 @@
+"""What is tuned: a user's kernel or function. This runs in the caller's process."""

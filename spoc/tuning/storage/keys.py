@@ -1,0 +1,92 @@
+"""The store's keys. Two requests share a result only if nothing that can change the answer differs."""
+
+import hashlib
+import json
+import random
+import time
+
+from spoc.bench.measurement import Measurement
+from spoc.checking.checksum import checksum
+from spoc.device import Device
+from spoc.tuning.messages import Workload
+from spoc.tuning.problems.problem import Problem
+from spoc.tuning.records import Params
+from spoc.tuning.remote_device import RemoteDevice
+from spoc.tuning.storage.database import Run
+
+_PROBES = 64
+
+
+def digest(data: object) -> str:
+    return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:32]
+
+
+def device_key(device: Device) -> str:
+    if isinstance(device, RemoteDevice):
+        return device.key
+    info = device.info
+    hardware = [info.platform, info.name, info.architecture, info.compute_units]
+    return digest([device.backend, *hardware, info.driver, device._compiler.identity])
+
+
+def launch_digest(problem: Problem, params: Params) -> str:
+    return digest(problem._target.geometry(params))
+
+
+def reference_digest(workload: Workload) -> str:
+    return digest([[position, checksum(values).hex()] for position, values in (workload.expected or {}).items()])
+
+
+def _objective_on(problem: Problem, example: Measurement, params: Params) -> str:
+    try:
+        return f"{problem._score(example, params):.9g}"
+    except Exception as error:  # the example is made up, and may be one that it need not handle
+        return type(error).__name__
+
+
+def _behaviour(problem: Problem) -> object:
+    """Functions cannot be hashed, since they close over anything. What they return can."""
+    space, rng = problem.space, random.Random(0)
+    points = [tuple(int(rng.random() * len(values)) for values in space.params.values()) for _ in range(_PROBES)]
+    valid = [problem.default, *(space._params_of(point) for point in points if space._allows(point))]
+    behaviour = [[params, problem._target.geometry(params)] for params in valid]
+    if space._listed is not None:
+        behaviour.append([digest(space._listed)])
+    if problem._objective is not None:
+        example = Measurement(
+            device="",
+            samples_ms=(1.0, 2.0, 4.5),
+            median_ms=2.0,
+            interval_ms=(1.0, 4.5),
+            host_ms=0.3,
+            method="",
+            warnings=(),
+        )
+        behaviour.append([_objective_on(problem, example, params) for params in valid])
+    return behaviour
+
+
+def describe_run(device: Device, problem: Problem) -> Run:
+    """The store's record of a run that has not begun."""
+    target, space = problem._target, problem.space
+    family = digest([target.family(device), list(space.params)])
+    texts = [getattr(constraint, "text", None) for constraint in space._constraints]
+    # An operation's functions are spoc's own, and its identity covers them.
+    behaviour = None if target.operation else _behaviour(problem)
+    return Run(
+        problem_key=digest([family, target.identity(device), space.params, texts, problem.default, behaviour]),
+        device_key=device_key(device),
+        family_key=family,
+        backend=str(device.backend),
+        platform=device.info.platform,
+        device_name=device.name,
+        driver=device.info.driver,
+        kernel=target.name,
+        operation=target.operation,
+        arguments=target.arguments,
+        verified=target.is_verified,
+        reference="",
+        default_params=problem.default,
+        finalists=[],
+        updated=time.time(),
+    )
