@@ -15,7 +15,7 @@ from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.memory import Buffer
 from spoc.memory.borrowing import device_of
-from spoc.ops.core.plan_cache import Choices
+from spoc.ops.core.plan_cache import PlanCache
 from spoc.protocol import Dim3
 from spoc.tuning import Problem
 from spoc.tuning.engine import Engine, refuse_during_capture
@@ -24,9 +24,9 @@ from spoc.tuning.records import Params
 from spoc.tuning.space import Constraint, constraint_list
 from spoc.tuning.storage.keys import describe_run
 from spoc.tuning.storage.winners import winning_params
-from spoc.tuning.verifier import Checker
+from spoc.tuning.verifier import WinnerVerifier
 
-_MOST_REMEMBERED = 4096
+_MAX_REMEMBERED = 4096
 
 _Launch = tuple[Kernel, Any, Any, int]
 
@@ -51,7 +51,7 @@ class Autotuned:
         self._describe, self._bucket, self._tuner = describe, bucket, tuner
         self._launches: dict[Hashable, _Launch] = {}
         self._lock = threading.RLock()
-        self._checkers: dict[Engine, Checker] = {}
+        self._verifiers: dict[Engine, WinnerVerifier] = {}
 
     def __call__(self, *args: Any, stream: Any = None) -> None:
         traits: list[Any] = []
@@ -82,15 +82,15 @@ class Autotuned:
             raise ArgumentTypeError(
                 f"Argument {strays[0]} is not a buffer of {device.id}. Use spoc.to_device(device, array)."
             )
-        return device._part(Choices).engine(self._tuner), self._describe(args)
+        return device._part(PlanCache).engine(self._tuner), self._describe(args)
 
     def _first_call(self, key: Hashable, args: Sequence[Any], stream: Any) -> _Launch:
         with self._lock:
             if key not in self._launches:
                 engine, problem = self._problem(args)
                 params = self._choose(engine, problem, stream)
-                launch = cast(UserKernel, problem._target).launch(params, engine.device)
-                if len(self._launches) >= _MOST_REMEMBERED:
+                launch = cast(UserKernel, problem._tunable).launch(params, engine.device)
+                if len(self._launches) >= _MAX_REMEMBERED:
                     del self._launches[next(iter(self._launches))]
                 kernel = TunedKernel(engine.device, launch, engine.config.cache_dir).kernel
                 self._launches[key] = kernel, launch.grid, launch.block, launch.shared_bytes
@@ -98,7 +98,7 @@ class Autotuned:
 
     def _choose(self, engine: Engine, problem: Problem, stream: Any) -> Params:
         if (stored := engine._stored_params(problem)) is None:
-            if 0 in cast(Dim3, cast(UserKernel, problem._target).launch(problem.default).grid):
+            if 0 in cast(Dim3, cast(UserKernel, problem._tunable).launch(problem.default).grid):
                 return problem.default  # nothing is launched, so there is nothing to time
             if self._bucket and (borrowed := self._winner_of_bucket(engine, problem, self._bucket, stream)) is not None:
                 return borrowed
@@ -114,14 +114,14 @@ class Autotuned:
         def bucketed(arguments: str) -> str:
             return re.sub(r"\b\d+\b", lambda size: str(bucket(int(size[0]))), arguments)
 
-        wanted, target = describe_run(engine.device, problem), problem._target
+        wanted, tunable = describe_run(engine.device, problem), problem._tunable
         for run in engine._store.runs(family_key=wanted.family_key, device_key=wanted.device_key):
             is_near = run.finalists and bucketed(run.arguments) == bucketed(wanted.arguments)
             if is_near and (winner := winning_params(run, engine.config.min_improvement_threshold)) in problem.space:
                 refuse_during_capture(engine._own_device, problem, stream)
-                checker = self._checkers.setdefault(engine, engine._own_device.new_checker())
-                if checker.passes(
-                    problem, target.workload(), [winner] if target.is_verified else [problem.default, winner]
+                verifier = self._verifiers.setdefault(engine, engine._own_device.new_verifier())
+                if verifier.passes(
+                    problem, tunable.workload(), [winner] if tunable.is_verified else [problem.default, winner]
                 ):
                     return winner
         return None

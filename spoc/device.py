@@ -28,7 +28,7 @@ _PROBES = {
     Language.CUDA_CPP: "__global__ void probe(float* x) { x[threadIdx.x] = 1.0f; }",
 }
 
-_MOST_ADOPTED = 64
+_MAX_ADOPTED = 64
 
 Part = TypeVar("Part")
 Recorder = Callable[["Stream", str, Callable[..., None], tuple[Any, ...]], None]
@@ -136,7 +136,7 @@ class Device:
         stream = self._adopted.get(handle) or self._streams.get(handle)
         if stream is None:
             with self._lock:
-                if len(self._adopted) >= _MOST_ADOPTED:
+                if len(self._adopted) >= _MAX_ADOPTED:
                     del self._adopted[next(iter(self._adopted))]
                 queue = cast(FOREIGN_QUEUES, self._context).adopt_queue(handle, owner)
                 stream = self._adopted.setdefault(handle, Stream(self, queue))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from spoc.bench import Measurement
 
 # Enough for `spoc compare` to tell, however slow the function.
-_FEWEST_SAMPLES = 10
+_MIN_SAMPLES = 10
 _TAKEN = pytest.StashKey[list[dict[str, Any]]]()
 
 
@@ -90,7 +90,7 @@ def spoc_bench(request: pytest.FixtureRequest, spoc_device: spoc.Device) -> Call
         title = test if name is None else f"{test} {name}"
         if any(entry["name"] == title for entry in taken):
             raise spoc.ArgumentError(f"This test has already measured {title!r}. Give each call its own name=.")
-        measured = spoc.bench.measure(spoc_device, fn, *args, **{"min_samples": _FEWEST_SAMPLES, **options})
+        measured = spoc.bench.measure(spoc_device, fn, *args, **{"min_samples": _MIN_SAMPLES, **options})
         taken.append({"name": title, **attrs.asdict(measured), "ran_on": attrs.asdict(record_of(spoc_device.info))})
         return measured
 

@@ -9,17 +9,17 @@ import typing
 from typing import Any
 
 # Far above any real figure, and small enough that sums and plots of such numbers stay finite.
-_LARGEST = 1e100
+_MAX_NUMBER = 1e100
 
 
-class Damage(Exception):
+class SchemaError(Exception):
     pass
 
 
 def field_of(data: Any, name: str, kind: Any, where: str = "") -> Any:
     place = f"{where}.{name}".lstrip(".")
     if name not in read(dict, data, where):
-        raise Damage(f"{place} is missing")
+        raise SchemaError(f"{place} is missing")
     return read(kind, data[name], place)
 
 
@@ -35,7 +35,7 @@ def read(kind: Any, value: Any, where: str) -> Any:
             )
     elif kind in (int, float):
         # Only a tuning objective's score can be negative.
-        if type(value) in (int, kind) and abs(value) < _LARGEST and (value >= 0 or where.endswith(".score")):
+        if type(value) in (int, kind) and abs(value) < _MAX_NUMBER and (value >= 0 or where.endswith(".score")):
             return kind(value)
     elif (origin or kind) in (str, bool, dict, list):
         if isinstance(value, origin or kind):
@@ -45,7 +45,7 @@ def read(kind: Any, value: Any, where: str) -> Any:
             return kind(value)
     else:
         return _record(kind, read(dict, value, where), where)
-    raise Damage(f"{where} cannot be {value!r:.60}")
+    raise SchemaError(f"{where} cannot be {value!r:.60}")
 
 
 def _record(kind: Any, data: dict[str, Any], where: str) -> Any:

@@ -38,10 +38,10 @@ def format_table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> 
 
 
 def suggestion(word: str, known: Collection[str]) -> str:
-    near = _nearest(word, known, 0.6)
+    near = nearest(word, known, 0.6)
     return f"Did you mean {near!r}?" if near else f"Choose from: {', '.join(known)}."
 
 
-def _nearest(word: str, known: Collection[str], cutoff: float) -> str | None:
+def nearest(word: str, known: Collection[str], cutoff: float) -> str | None:
     by_lower = {name.lower(): name for name in known}
     return next((by_lower[name] for name in difflib.get_close_matches(word[:100].lower(), by_lower, 1, cutoff)), None)

@@ -18,16 +18,16 @@ from spoc.errors import ArgumentError, ArgumentTypeError, SpocError
 from spoc.files import as_path
 from spoc.ops import KernelParams, Operation
 from spoc.ops.core.catalogue import definitions, problem_for
-from spoc.ops.core.problem import OperationTarget
+from spoc.ops.core.problem import TunableOperation
 from spoc.protocol import Backend
 from spoc.report.progress import show_progress, show_suite_progress
 from spoc.tuning import Problem, Progress, SuiteResult, TuningConfig, TuningResult
 from spoc.tuning.device_lock import refuse_in_a_worker
-from spoc.tuning.distributed.dask.cluster import ClusterFleet
-from spoc.tuning.distributed.dask.messages import Wish
-from spoc.tuning.distributed.devices import Fleet
-from spoc.tuning.distributed.each_kind import Tuned, tune_on_fleet
-from spoc.tuning.distributed.local import Devices, LocalFleet
+from spoc.tuning.distributed.dask.cluster import ClusterDevices
+from spoc.tuning.distributed.dask.messages import DeviceRequest
+from spoc.tuning.distributed.devices import DeviceSource
+from spoc.tuning.distributed.each_kind import Tuned, tune_each_kind
+from spoc.tuning.distributed.local import Devices, LocalDevices
 from spoc.tuning.distributed.suite import check_export, check_rows, tune_rows
 from spoc.tuning.engine import Engine
 from spoc.tuning.formats.suite_file import read_suite
@@ -90,7 +90,7 @@ class KernelTuner(Engine):
 
     def __init__(self, config: TuningConfig | None = None, *, device: Device | str | None = None) -> None:
         super().__init__(get_device(device), TuningConfig() if config is None else config)
-        self._was_named, self._cluster, self._wish = device is not None, None, Wish()
+        self._was_named, self._cluster, self._request = device is not None, None, DeviceRequest()
 
     @classmethod
     def for_backend(cls, backend: Backend | str | Device, config: TuningConfig | None = None) -> Self:
@@ -108,7 +108,7 @@ class KernelTuner(Engine):
             raise ArgumentTypeError(f'device must be text such as "cuda", not {device!r}.')
         tuner = cls.__new__(cls)
         Engine.__init__(tuner, None, TuningConfig() if config is None else config)
-        tuner._was_named, tuner._cluster, tuner._wish = False, cluster, Wish(device)
+        tuner._was_named, tuner._cluster, tuner._request = False, cluster, DeviceRequest(device)
         return tuner
 
     def tune(
@@ -132,7 +132,14 @@ class KernelTuner(Engine):
             raise ArgumentTypeError(f"Expected a spoc.Problem, not {type(problem).__name__}.")
         known = list(prior or ())
         return self._tune_each_kind(
-            problem, problem._target.name, progress, devices, cluster, lambda _: known, retune=retune, strategy=strategy
+            problem,
+            problem._tunable.name,
+            progress,
+            devices,
+            cluster,
+            lambda _: known,
+            retune=retune,
+            strategy=strategy,
         )[0].result
 
     def tune_matmul(
@@ -169,10 +176,10 @@ class KernelTuner(Engine):
             return problem_for(device, operation, input_shape, dtype)
 
         tuned = self._tune_each_kind(describe, str(operation), progress, devices, cluster, retune=retune)[0]
-        target = cast(OperationTarget, tuned.problem._target)
-        if target.setting.options.shows_something and devices is None and cluster is None:
+        tunable = cast(TunableOperation, tuned.problem._tunable)
+        if tunable.target.options.shows_something and devices is None and cluster is None:
             tuned.result.kernel  # noqa: B018  # loading the winner dumps and draws it
-        return target.kernel_params(tuned.result.best)
+        return tunable.kernel_params(tuned.result.best)
 
     def tune_suite(
         self,
@@ -202,10 +209,12 @@ class KernelTuner(Engine):
                 if progress is True
                 else (stack.enter_context(_reporter(progress, "")), lambda *_: None)
             )
-            fleet = self._open_fleet(devices, cluster) or LocalFleet(self.device, self.config.cache_dir)
-            stack.callback(fleet.close)
-            check_rows(path, rows, fleet, problem_for)
-            return tune_rows(self, fleet, rows, problem_for, target, report, announce, retune=retune, strategy=strategy)
+            source = self._open_device_source(devices, cluster) or LocalDevices(self.device, self.config.cache_dir)
+            stack.callback(source.close)
+            check_rows(path, rows, source, problem_for)
+            return tune_rows(
+                self, source, rows, problem_for, target, report, announce, retune=retune, strategy=strategy
+            )
 
     def _tune_each_kind(
         self,
@@ -218,9 +227,9 @@ class KernelTuner(Engine):
         **options: Any,
     ) -> list[Tuned]:
         with _reporter(progress, title) as report:
-            if fleet := self._open_fleet(devices, cluster):
-                with contextlib.closing(fleet):
-                    return tune_on_fleet(self, fleet, problem, self._device_if_any, report, prior_for, **options)
+            if source := self._open_device_source(devices, cluster):
+                with contextlib.closing(source):
+                    return tune_each_kind(self, source, problem, self._device_if_any, report, prior_for, **options)
             problem = problem if isinstance(problem, Problem) else problem(self.device)
             result = self._tune(problem, report=report, prior=prior_for(problem), recheck=True, **options)
             return [Tuned(self.device, problem, result)]
@@ -229,16 +238,16 @@ class KernelTuner(Engine):
     def _device_if_any(self) -> Device | None:
         return self.device if self._cluster is None else None
 
-    def _open_fleet(self, devices: Devices | None, cluster: Any) -> Fleet | None:
+    def _open_device_source(self, devices: Devices | None, cluster: Any) -> DeviceSource | None:
         if devices is None and cluster is None and (cluster := self._cluster) is None:
             return None
         refuse_in_a_worker()
         if devices is not None and cluster is not None:
             raise ArgumentError("Pass devices= or cluster=, not both. On a cluster, start a worker for each device.")
         if devices is not None:
-            return LocalFleet(devices, self.config.cache_dir)
-        wish = Wish(self.device.backend, device_key(self.device)) if self._was_named else self._wish
-        return ClusterFleet(cluster, wish, self._device_if_any)
+            return LocalDevices(devices, self.config.cache_dir)
+        request = DeviceRequest(self.device.backend, device_key(self.device)) if self._was_named else self._request
+        return ClusterDevices(cluster, request, self._device_if_any)
 
     def save_cache(self) -> Path:
         """Makes sure that every result is on disk, and returns the store's path.

@@ -20,8 +20,8 @@ from spoc_opencl.function import Function
 from spoc_opencl.memory import BufferRegion, bytes_at
 
 # Small uploads go from a private copy, so that the host need not wait for the queue.
-_LARGEST_STAGED_UPLOAD = 1 << 20
-_MOST_STAGED_UPLOADS = 64
+_MAX_STAGED_UPLOAD = 1 << 20
+_MAX_STAGED_UPLOADS = 64
 
 
 @functools.cache
@@ -71,7 +71,7 @@ class Queue:
 
     @translating
     def upload(self, target: Any, source: HostBytes) -> None:
-        is_staged = source.nbytes <= _LARGEST_STAGED_UPLOAD and len(self._transfers) < _MOST_STAGED_UPLOADS
+        is_staged = source.nbytes <= _MAX_STAGED_UPLOAD and len(self._transfers) < _MAX_STAGED_UPLOADS
         # Described anew, since pyopencl wraps only writable arrays as SVM.
         host = source.copy() if is_staged else bytes_at(source.ctypes.data, source.nbytes)
         self._transfer(target, host, host, wait=not is_staged)

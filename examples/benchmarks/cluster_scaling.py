@@ -3,7 +3,7 @@
 python examples/benchmarks/cluster_scaling.py FOLDER [--wait SECONDS] [--seeds 10] [--workers 1 4 16]
 
 The scheduler, the worker processes, the search and the store are real, and `tuner.tune` is timed whole. Only the
-crew at each worker's device is replaced: it waits 0.5 to 1.5 times `--wait`, and answers with the recorded time.
+executor at each worker's device is replaced: it waits 0.5 to 1.5 times `--wait`, and answers with the recorded time.
 Compiling and the finals take no time. recorded_spaces.py describes the files.
 """
 
@@ -24,7 +24,7 @@ import spoc
 from spoc.bench.measurement import Measurement
 from spoc.tuning import TrialStatus, search
 from spoc.tuning.distributed.dask.worker import tasks
-from spoc.tuning.messages import Failure, Timed
+from spoc.tuning.messages import TrialFailed, TrialTiming
 
 WORKERS, TRIALS_EACH, BUDGET = 16, 25, 100
 # All the workers share one machine here, and their own profilers and clocks would take most of a core.
@@ -41,26 +41,26 @@ def wait_for(params, mean_secs):
     return mean_secs * random.Random(repr(list(params.values()))).uniform(0.5, 1.5)
 
 
-class ReplayCrew:
+class ReplayExecutor:
     lookahead, compiles_while_timing = 2, True
 
     def __init__(self, device, cache_dir, make_workload, *_, **__):
         self.look_up, self.prepared = pickle.loads(make_workload().pickled_build), {}
 
-    def prepare(self, key, candidate, rules):
+    def prepare(self, key, candidate, options):
         self.prepared[key] = self.look_up(candidate)
 
     def measurement(self, key):
         ms = self.prepared[key][0]
         if math.isinf(ms):
-            raise Failure(TrialStatus.LAUNCH_ERROR, "It failed when it was recorded.")
+            raise TrialFailed(TrialStatus.LAUNCH_ERROR, "It failed when it was recorded.")
         return Measurement(
             device="", samples_ms=(ms,), median_ms=ms, interval_ms=(ms, ms), host_ms=0, method="replay", warnings=()
         )
 
-    def trial(self, key, rules):
+    def trial(self, key, options):
         time.sleep(self.prepared[key][1])
-        return Timed(self.measurement(key), 1, None, frozenset())
+        return TrialTiming(self.measurement(key), 1, None, frozenset())
 
     def final(self, keys, *_):
         return [self.measurement(key) for key in keys]
@@ -68,8 +68,8 @@ class ReplayCrew:
     get_ready = stop_compiling = close = lambda self: None
 
 
-def replace_crews():
-    tasks.crew_class = lambda is_callable: ReplayCrew
+def replace_executors():
+    tasks.executor_class = lambda is_callable: ReplayExecutor
 
 
 def tune(client, space, times, trials, seed, mean_secs):
@@ -104,7 +104,7 @@ def main():
         dashboard_address="127.0.0.1:0",
         n_workers=0,
         threads_per_worker=1,
-        worker_class="distributed.Worker",
+        worker_class="distributed.WorkerProcess",
         worker_kwargs={"dashboard_address": "127.0.0.1:0", "memory_limit": 0},
         scheduler_kwargs={"dashboard": False},
     )
@@ -112,7 +112,7 @@ def main():
         for workers in options.workers:
             pool.scale(workers)
             client.wait_for_workers(workers)
-            client.run(replace_crews)
+            client.run(replace_executors)
             tune(client, *spaces[0], workers, 0, 0)  # each worker loads its driver
             _, rate, busy = tune(client, *spaces[-1], TRIALS_EACH * workers, 0, options.wait)
             detail = f"{TRIALS_EACH * workers} trials, {rate:.1f} a second"

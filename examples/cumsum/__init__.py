@@ -11,12 +11,12 @@ from spoc.ops.core.plan_builder import Traits, source_beside
 
 
 class ThreadPerRow:
-    def candidates(self, case, setting):
-        for threads in setting.blocks_up_to([32, 64, 128]):
+    def candidates(self, case, target):
+        for threads in target.blocks_up_to([32, 64, 128]):
             yield Candidate(cost=threads, params={"THREADS": threads})
 
-    def launch(self, draft, case, params):
-        draft.launch(
+    def launch(self, builder, case, params):
+        builder.launch(
             source_beside(__file__, "cumsum.cl"),
             "cumsum",
             params,
@@ -45,7 +45,7 @@ class Cumsum(Case):
     def flops(self):
         return self.rows * self.width
 
-    def strategies(self, setting):
+    def variants(self, target):
         return {"thread_per_row": ThreadPerRow()}
 
     def example(self, rng):

@@ -22,9 +22,9 @@ from spoc.text import format_ms, printable
 
 # The chance of a false winner at one look. There are up to ten looks, which keeps the total near 2%.
 _RISK = 0.002
-_FEWEST_ROUNDS = 11
+_MIN_ROUNDS = 11
 # A smaller lead can come from where two buffers happen to lie, and need not show again.
-_LEAST_LEAD = 0.005
+_MIN_LEAD = 0.005
 
 
 @frozen(kw_only=True)
@@ -62,7 +62,7 @@ def paired_ratios(times: Sequence[float], baseline: Sequence[float]) -> list[flo
     return [a / b if b else math.inf if a else 1.0 for a, b in zip(times, baseline, strict=True)]
 
 
-def is_slower(times: Sequence[float], other: Sequence[float], least_lead: float = _LEAST_LEAD) -> bool:
+def is_slower(times: Sequence[float], other: Sequence[float], least_lead: float = _MIN_LEAD) -> bool:
     ratios = paired_ratios(times, other)
     lead_ms = statistics.median(a - b for a, b in zip(times, other, strict=True))
     return (
@@ -134,7 +134,7 @@ def compare(
         samplers = [session.sampler(fn, setup) for fn in candidates.values()]
         budget = Deadline(budget_ms)
         warm_up(session, samplers, budget)
-        samples = interleave(samplers, precision, budget, _FEWEST_ROUNDS)
+        samples = interleave(samplers, precision, budget, _MIN_ROUNDS)
         telemetry = read_telemetry(device)
 
     names = list(candidates)

@@ -64,7 +64,7 @@ def summarise(sampler: Sampler, samples: Sequence[Sample], precision: float, tel
     warnings = {
         f"{NO_DEVICE_WORK}: the function queued nothing on this device. Is it the right one?": median == 0,
         f"{SYNCHRONISES}: the function waits for the device or stalls, so it was timed without a hold, and "
-        "host delays are included. Take the wait out of it.": not sampler.is_held and sampler.rig.bench.hold,
+        "host delays are included. Take the wait out of it.": not sampler.is_held and sampler.timer.state.hold,
         "other streams: the function leaves work on another library's stream. It is counted, a little "
         "less exactly.": sampler.found_other_streams,
         f"noise: the median is only known to lie between {format_ms(low)} and {format_ms(high)}. Raise "
@@ -80,7 +80,7 @@ def summarise(sampler: Sampler, samples: Sequence[Sample], precision: float, tel
         ),
     }
     return Measurement(
-        device=sampler.rig.stream.device.id,
+        device=sampler.timer.stream.device.id,
         samples_ms=times,
         median_ms=median,
         interval_ms=(low, high),

@@ -48,7 +48,7 @@ class Offset(NamedTuple):
     no_work_below_ms: float
 
 
-class Bench:
+class TimerState:
     """What all measurements on one device share."""
 
     def __init__(self, device: Device) -> None:
@@ -64,19 +64,19 @@ class Bench:
         return time.monotonic() - self.last_busy > ASLEEP_AFTER_SECS
 
 
-class Rig:
+class SampleTimer:
     """A stream and a cache state to measure in."""
 
     def __init__(self, stream: Stream, flush_element_bytes: int | None) -> None:
         self.stream = stream
-        self.bench = stream.device._part(Bench)
+        self.state = stream.device._part(TimerState)
         self._flush = prepare_flush(stream, flush_element_bytes) if flush_element_bytes else None
         self._pair_slack_ms = _PAIR_SLACK_MS[stream.device.info.kind is DeviceKind.CPU]
         self.empty_kernel: Work = empty_launch(stream.device)
         join(stream)  # so that any other stream that the work uses is noticed
 
     def read(self, work: Work, stopwatch: Stopwatch, hold_ms: float | None) -> Raw:
-        stream, hold = self.stream, None if hold_ms is None else self.bench.hold
+        stream, hold = self.stream, None if hold_ms is None else self.state.hold
         streams = [stream]
         if self._flush:
             self._flush()
@@ -102,7 +102,7 @@ class Rig:
         reading = stopwatch.read()
         if reading.around_ms is not None and reading.around_ms > 1.1 * reading.ms + self._pair_slack_ms:
             reading = Reading(reading.around_ms, EVENT_PAIR_READING)
-        self.bench.last_busy = time.monotonic()
+        self.state.last_busy = time.monotonic()
         return Raw(reading, host_ms, hold is not None and hold.gave_up())
 
     def corrected_ms(self, reading: Reading, stopwatch: Stopwatch) -> float:
@@ -124,9 +124,9 @@ class Rig:
     def _offset(self, instrument: str, stopwatch: Stopwatch) -> Offset:
         is_default = self.stream is self.stream.device.default_stream
         key = (instrument, self._flush is None, is_default, type(self))
-        if key not in self.bench.offsets:
-            self.bench.offsets[key] = self._calibrate(instrument, stopwatch)
-        return self.bench.offsets[key]
+        if key not in self.state.offsets:
+            self.state.offsets[key] = self._calibrate(instrument, stopwatch)
+        return self.state.offsets[key]
 
     def _calibrate(self, instrument: str, stopwatch: Stopwatch) -> Offset:
         def readings(work: Work) -> list[float]:

@@ -7,16 +7,16 @@ import statistics
 import time
 from typing import NamedTuple
 
-from spoc.bench.sample_timer import Raw, Rig, Work
+from spoc.bench.sample_timer import Raw, SampleTimer, Work
 from spoc.bench.stopwatches import NO_WORK, Stopwatch
 from spoc.errors import DeviceError
 
 # A hold outlasts the function's host time by this much. A function that synchronises loses it once or twice.
 _HOLD_MARGIN_MS = 12.0
-_LONGEST_FIRST_HOLD_MS = 40.0
-_MOST_LOST_PER_TRY_MS = 22.0
-_MOST_RETAKES = 20
-_MOST_GIVE_UPS_IN_A_ROW = 2
+_MAX_FIRST_HOLD_MS = 40.0
+_MAX_LOST_PER_TRY_MS = 22.0
+_MAX_RETAKES = 20
+_MAX_GIVE_UPS_IN_A_ROW = 2
 _PROBES = 2
 
 
@@ -26,9 +26,9 @@ class Sample(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, rig: Rig, stopwatch: Stopwatch, work: Work, setup: Work | None) -> None:
-        self.rig = rig
-        self.is_held = rig.bench.hold is not None
+    def __init__(self, timer: SampleTimer, stopwatch: Stopwatch, work: Work, setup: Work | None) -> None:
+        self.timer = timer
+        self.is_held = timer.state.hold is not None
         self.found_other_streams = False
         self.dropped = 0
         self.method = ""
@@ -43,22 +43,22 @@ class Sampler:
         before = time.perf_counter()
         self._work()
         self._host_ms = (time.perf_counter() - before) * 1000
-        self.rig.stream.device.synchronize()
+        self.timer.stream.device.synchronize()
 
     def take(self) -> Sample:
-        for _ in range(_MOST_RETAKES):
+        for _ in range(_MAX_RETAKES):
             was_held = self.is_held
             raw = self._read(self._stopwatch)
             if was_held and raw.gave_up:
                 continue
-            ms = self.rig.corrected_ms(raw.reading, self._stopwatch)
+            ms = self.timer.corrected_ms(raw.reading, self._stopwatch)
             if not math.isnan(ms):
                 if raw.reading is not NO_WORK or not self.method:
                     self.method = "held " * (was_held and raw.reading is not NO_WORK) + raw.reading.instrument
                 return Sample(ms, raw.host_ms)
             self.dropped += 1
         raise DeviceError(
-            f"The driver of {self.rig.stream.device.id} keeps reporting impossible times, last "
+            f"The driver of {self.timer.stream.device.id} keeps reporting impossible times, last "
             f"{raw.reading.ms} ms. Update the driver, or time on the host with spoc.cpu_timed."
         )
 
@@ -70,24 +70,24 @@ class Sampler:
             if not self.is_held:
                 return
             raw = self._read(wider)
-            wide.append(math.nan if raw.gave_up else self.rig.corrected_ms(raw.reading, wider))
+            wide.append(math.nan if raw.gave_up else self.timer.corrected_ms(raw.reading, wider))
         if all(ms > 1.05 * max(narrow) + 0.002 * bool(max(narrow)) for ms in wide):
             self._stopwatch, self.found_other_streams = wider, True
 
     def _prepare(self) -> None:
         if self._setup:
             self._setup()
-            self.rig.stream.device.synchronize()
+            self.timer.stream.device.synchronize()
 
     def _read(self, stopwatch: Stopwatch) -> Raw:
         self._prepare()
         if not self.is_held:
             # An instrument may need the hold as a marker. With no limit, it holds nothing back.
-            return self.rig.read(self._work, stopwatch, 0.0 if stopwatch.needs_hold else None)
+            return self.timer.read(self._work, stopwatch, 0.0 if stopwatch.needs_hold else None)
         limit_ms = 1.25 * self._host_ms + _HOLD_MARGIN_MS
         if not self._has_held and not self._give_ups:
-            limit_ms = min(limit_ms, _LONGEST_FIRST_HOLD_MS)
-        raw = self.rig.read(self._work, stopwatch, limit_ms)
+            limit_ms = min(limit_ms, _MAX_FIRST_HOLD_MS)
+        raw = self.timer.read(self._work, stopwatch, limit_ms)
         if raw.gave_up:
             self._learn_from_giving_up(raw.host_ms)
         else:
@@ -98,11 +98,11 @@ class Sampler:
         """Either the host was slow, or the function waits for the device and so for the hold."""
         self._give_ups += 1
         self._prepare()
-        free = self.rig.read(self._work, self._stopwatch, 0.0 if self._stopwatch.needs_hold else None)
+        free = self.timer.read(self._work, self._stopwatch, 0.0 if self._stopwatch.needs_hold else None)
         self._host_ms = free.host_ms
         # The host may only have stalled, so the hold is tried again unless that could cost much.
-        is_costly = not self._has_held and held_host_ms - free.host_ms > _MOST_LOST_PER_TRY_MS
-        if is_costly or self._give_ups >= _MOST_GIVE_UPS_IN_A_ROW + self._has_held:
+        is_costly = not self._has_held and held_host_ms - free.host_ms > _MAX_LOST_PER_TRY_MS
+        if is_costly or self._give_ups >= _MAX_GIVE_UPS_IN_A_ROW + self._has_held:
             self.is_held = False
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from spoc.abilities import ACTIVITY, ALL_QUEUES, COMMAND_TIMES, FOREIGN_QUEUES, GRAPHS
-from spoc.bench.sample_timer import Bench, Rig, Work
+from spoc.bench.sample_timer import SampleTimer, TimerState, Work
 from spoc.bench.sampler import Sampler
 from spoc.bench.stopwatches import (
     ActivityStopwatch,
@@ -35,7 +35,7 @@ class _CaptureStream:
         self.stream = device.create_stream()
 
 
-class _GraphRig(Rig):
+class _GraphSampleTimer(SampleTimer):
     """A graph's launch has an offset of its own."""
 
 
@@ -44,14 +44,14 @@ class Session:
         self, device: Device, method: str, flush_element_bytes: int | None, stack: contextlib.ExitStack
     ) -> None:
         self._device, self._method, self._stack = device, method, stack
-        self.was_asleep = device._part(Bench).is_asleep
+        self.was_asleep = device._part(TimerState).is_asleep
         stream: Stream = device.current_stream
         if stream._is_capturing():
             raise UnsupportedError("Nothing can be measured while a graph is being captured. Measure before that.")
         spare = device._part(SparePairs)
         self._pair = spare.take()
         stack.callback(spare.give_back, self._pair)
-        self.rig = (_GraphRig if method == "cudagraph" else Rig)(stream, flush_element_bytes)
+        self.timer = (_GraphSampleTimer if method == "cudagraph" else SampleTimer)(stream, flush_element_bytes)
         self._stopwatch: Stopwatch
         if method == "cupti":
             log = self._ability(ACTIVITY).open_activity_log()
@@ -62,7 +62,7 @@ class Session:
                 self._pair
             )
         if method == "cudagraph":
-            self.rig.empty_kernel = self._as_graph(self.rig.empty_kernel)
+            self.timer.empty_kernel = self._as_graph(self.timer.empty_kernel)
 
     def _ability(self, kind: Any) -> Any:
         if not isinstance(self._device._context, kind):
@@ -75,7 +75,7 @@ class Session:
         """Calls `work` a few times, to load it and to see where it runs."""
         if self._method == "cudagraph":
             work = self._as_graph(work, setup)
-        sampler = Sampler(self.rig, self._stopwatch, work, setup)
+        sampler = Sampler(self.timer, self._stopwatch, work, setup)
         sampler.first_call()
         if self._method == "event" and not own_streams_only and isinstance(self._device._context, ALL_QUEUES):
             sampler.look_for_other_streams(AllStreamsStopwatch(self._pair))
@@ -92,11 +92,11 @@ class Session:
             self._stack.callback(stream._captured_memory.clear)
             graph = context.capture(stream._queue, work)
         self._stack.callback(release_quietly, graph.destroy)
-        return lambda: graph.launch(self.rig.stream._queue)
+        return lambda: graph.launch(self.timer.stream._queue)
 
 
 @contextlib.contextmanager
 def open_session(device: Device, method: str, flush_element_bytes: int | None) -> Iterator[Session]:
     """One thread at a time measures on a device."""
-    with device._part(Bench).lock, contextlib.ExitStack() as stack:
+    with device._part(TimerState).lock, contextlib.ExitStack() as stack:
         yield Session(device, method, flush_element_bytes, stack)

@@ -11,8 +11,8 @@ from spoc.bench.session import Session
 _WAKING_MS = 200.0
 _WINDOW = 3
 _STEADY_WITHIN = 0.01
-_FEWEST_SAMPLES = 3
-_FEWEST_FOR_TIGHT = 10
+_MIN_SAMPLES = 3
+_MIN_FOR_TIGHT = 10
 
 
 class Deadline:
@@ -35,7 +35,7 @@ def warm_up(session: Session, samplers: Sequence[Sampler], budget: Deadline) -> 
         while budget.spent_ms < min(_WAKING_MS, budget.ms / 2):
             for sampler in samplers:
                 sampler.take()
-        session.rig.bench.offsets.clear()  # they were taken at the lower clocks
+        session.timer.state.offsets.clear()  # they were taken at the lower clocks
     for sampler in samplers:
         times: list[Sample] = []
         while budget.spent_ms < budget.ms / 2 and not _is_steady(times):
@@ -49,10 +49,10 @@ def _is_steady(samples: list[Sample]) -> bool:
 
 
 def sample_until_tight(
-    sampler: Sampler, precision: float, budget: Deadline, fewest: int = _FEWEST_SAMPLES
+    sampler: Sampler, precision: float, budget: Deadline, fewest: int = _MIN_SAMPLES
 ) -> list[Sample]:
     samples: list[Sample] = []
-    next_look = max(_FEWEST_FOR_TIGHT, fewest)
+    next_look = max(_MIN_FOR_TIGHT, fewest)
     while len(samples) < fewest or not budget.has_passed:
         samples.append(sampler.take())
         if len(samples) == next_look:

@@ -65,7 +65,7 @@ def do_bench(
         sampler = session.sampler(fn, setup)
         _take(sampler, _n_warmup, warmup, fewest=0)
         if session.was_asleep:
-            session.rig.bench.offsets.clear()  # they were taken at the lower clocks
+            session.timer.state.offsets.clear()  # they were taken at the lower clocks
         samples = _take(sampler, _n_repeat, rep, fewest=1)
 
     measured = summarise(sampler, samples, 1.0, Telemetry())

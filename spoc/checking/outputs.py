@@ -19,17 +19,17 @@ def poison_byte(dtype: np.dtype[Any]) -> int:
 Outputs = dict[int, NDArray[Any]]
 
 
-Results = dict[int, Buffer | NDArray[Any]]
+DeviceOutputs = dict[int, Buffer | NDArray[Any]]
 """Outputs, still wherever the candidate left them."""
 
 
-def _results(result: Any) -> Mapping[int, Any]:
+def outputs_by_position(result: Any) -> Mapping[int, Any]:
     if isinstance(result, Mapping):
         return result
     return {} if result is None else dict(enumerate(result if isinstance(result, tuple | list) else [result]))
 
 
-def _poison(value: Any) -> None:
+def poison(value: Any) -> None:
     if isinstance(value, Buffer):
         value._fill_bytes(poison_byte(value.dtype), value.device.current_stream)
     elif hasattr(value, "detach"):
@@ -39,10 +39,10 @@ def _poison(value: Any) -> None:
 
 
 def outputs_of(result: Any) -> Outputs:
-    return {position: to_host(value) for position, value in _results(result).items()}
+    return {position: to_host(value) for position, value in outputs_by_position(result).items()}
 
 
-def _in_place(value: Any) -> Buffer | NDArray[Any]:
+def without_copy(value: Any) -> Buffer | NDArray[Any]:
     if hasattr(value, "contiguous") and hasattr(value, "detach"):
         value = value.detach().contiguous()
     elif hasattr(value, "__cuda_array_interface__") and hasattr(value, "flags") and not value.flags.c_contiguous:
@@ -55,5 +55,5 @@ def _in_place(value: Any) -> Buffer | NDArray[Any]:
 
 def to_host(value: Any) -> NDArray[Any]:
     """A NumPy array from a buffer, or from another library's array."""
-    found = _in_place(value)
+    found = without_copy(value)
     return found.numpy() if isinstance(found, Buffer) else found

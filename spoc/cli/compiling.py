@@ -23,9 +23,9 @@ from spoc.compiler.targets import target_for
 from spoc.discovery import get_device
 from spoc.errors import ArgumentError, CompileError
 from spoc.ops.core.catalogue import case_for, definitions, find_definition, sizes_from
-from spoc.ops.core.plan_builder import draft_for
+from spoc.ops.core.plan_builder import builder_for
 from spoc.ops.core.ranking import candidates_of
-from spoc.ops.core.switching import setting_for, warn_for_operation
+from spoc.ops.core.switching import kernel_target_for, warn_for_operation
 from spoc.options import default_cache_dir
 from spoc.protocol import COMPILER, DeviceInfo
 from spoc.text import format_table, printable
@@ -119,9 +119,9 @@ def _context(settings: list[str], output: str | None, layout: str | None) -> Pas
 def _of_operation(
     name: str, sizes: list[int], dtype: str, info: DeviceInfo, compiler: COMPILER, context: PassContext
 ) -> tuple[Launch, ...]:
-    case, setting = case_for(info, name, sizes, dtype), setting_for(info, context)
+    case, target = case_for(info, name, sizes, dtype), kernel_target_for(info, context)
     warn_for_operation(case, info, context, compiler)
-    return draft_for(case, setting, candidates_of(case, setting)[0].params).plan.launches
+    return builder_for(case, target, candidates_of(case, target)[0].params).plan.launches
 
 
 def _of_file(

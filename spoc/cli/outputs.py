@@ -11,7 +11,7 @@ from attrs import frozen
 
 from spoc import report
 from spoc.errors import ArgumentError, SpocError
-from spoc.ops.core.problem import OperationTarget
+from spoc.ops.core.problem import TunableOperation
 from spoc.report.saving import refuse_to_replace_newer
 from spoc.text import one_line
 from spoc.tuning import Problem, TuningResult
@@ -71,8 +71,10 @@ class Outputs:
 
 def tuning_results(problem: Problem, result: TuningResult) -> report.Results:
     """An operation knows its own work, which puts it on the roofline."""
-    target = problem._target
-    title = f"{target.name} {target.arguments}"
-    if not isinstance(target, OperationTarget):
+    tunable = problem._tunable
+    title = f"{tunable.name} {tunable.arguments}"
+    if not isinstance(tunable, TunableOperation):
         return report.gather(result, title)
-    return report.gather(result, title, flops=target.case.flops, bytes=target.case.bytes_moved, dtype=target.case.dtype)
+    return report.gather(
+        result, title, flops=tunable.case.flops, bytes=tunable.case.bytes_moved, dtype=tunable.case.dtype
+    )

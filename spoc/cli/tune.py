@@ -109,7 +109,7 @@ def tune(
 
     kinds = tuner._tune_each_kind(
         file.problem if file else describe,
-        file.problem._target.name if file else operation.name if operation else "",
+        file.problem._tunable.name if file else operation.name if operation else "",
         not json,
         devices,
         None,

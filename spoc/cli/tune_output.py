@@ -9,7 +9,7 @@ import numpy as np
 
 from spoc.cli.common import print_json
 from spoc.memory import empty, to_device
-from spoc.ops.core.problem import OperationTarget
+from spoc.ops.core.problem import TunableOperation
 from spoc.report import Results
 from spoc.report.saving import as_json
 from spoc.text import format_ms, format_table, printable
@@ -27,12 +27,12 @@ def print_tuned(kinds: Sequence[Tuned], results: Results, shape: list[int], thre
     labels = list(first.by_device) or [f"{kinds[0].device.id} ({kinds[0].device.name})"]
     described = {}
     for label, tuned in zip(labels, kinds, strict=True):
-        target = tuned.problem._target
-        summary, figures = _operation_figures(tuned, shape) if target.operation else ({"kernel": target.name}, [])
+        tunable = tuned.problem._tunable
+        summary, figures = _operation_figures(tuned, shape) if tunable.operation else ({"kernel": tunable.name}, [])
         described[label] = summary | _as_json(tuned)
         if not json:
             print(end="\n" * (label != labels[0]))
-            _print_result(f"{target.name} {target.arguments} on {label}", tuned.result, figures, threshold)
+            _print_result(f"{tunable.name} {tunable.arguments} on {label}", tuned.result, figures, threshold)
     if json:
         pooled = {"by_device": described, "left_out": first.left_out} if first.by_device else {}
         print_json(described[labels[0]] | pooled | as_json(results))
@@ -42,10 +42,10 @@ def print_tuned(kinds: Sequence[Tuned], results: Results, shape: list[int], thre
 
 def _operation_figures(tuned: Tuned, shape: list[int]) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     """For JSON, and for people."""
-    target = cast(OperationTarget, tuned.problem._target)
-    case, error = target.case, None if isinstance(tuned.device, RemoteDevice) else _error_against_numpy(tuned, target)
+    tunable = cast(TunableOperation, tuned.problem._tunable)
+    case, error = tunable.case, None if isinstance(tuned.device, RemoteDevice) else _error_against_numpy(tuned, tunable)
     gflops, gbytes = (count / (tuned.result.best.time_ms or math.nan) / 1e6 for count in (case.flops, case.bytes_moved))
-    summary = {"operation": target.operation, "shape": shape, "dtype": case.dtype, "gflops": gflops}
+    summary = {"operation": tunable.operation, "shape": shape, "dtype": case.dtype, "gflops": gflops}
     speeds = [(speed, unit) for speed, unit in ((gflops, "GFLOP/s"), (gbytes, "GB/s")) if speed]
     measured = "" if error is None else f"{error:.1e} relative, against NumPy in float64"
     return summary | {"gbytes_per_second": gbytes, "relative_error": error}, [
@@ -54,9 +54,9 @@ def _operation_figures(tuned: Tuned, shape: list[int]) -> tuple[dict[str, Any], 
     ]
 
 
-def _error_against_numpy(tuned: Tuned, target: OperationTarget) -> float:
+def _error_against_numpy(tuned: Tuned, tunable: TunableOperation) -> float:
     """Of the winner in this process, on other values than it was checked on."""
-    case, device = target.case, tuned.device
+    case, device = tunable.case, tuned.device
     inputs, expected, _ = case.example(np.random.default_rng(1))
     out = empty(device, case.shapes[0], case.dtype)
     tuned.result.kernel([out, *(to_device(device, x) if isinstance(x, np.ndarray) else x for x in inputs)])

@@ -26,7 +26,7 @@ from spoc.files import PathLike
 from spoc.options import default_cache_dir
 from spoc.protocol import COMPILER, Binary, Language, Passing
 
-_MOST_LOADED = 256
+_MAX_LOADED = 256
 
 
 def compile_kernel(
@@ -170,6 +170,6 @@ def build_kernel(
         print(dump(name, text, device.info.language, kernel._binary, options)[1], end="")
     with loaded.lock:
         loaded.kernels[key] = kernel
-        if len(loaded.kernels) > _MOST_LOADED:
+        if len(loaded.kernels) > _MAX_LOADED:
             del loaded.kernels[next(iter(loaded.kernels))]
     return kernel

@@ -18,7 +18,7 @@ from spoc.errors import SpocWarning
 from spoc.protocol import Binary, Parameter, Passing
 
 _LAYOUT = 2
-_MOST_BYTES = 1 << 30
+_MAX_BYTES = 1 << 30
 _unwritable: set[Path] = set()
 
 
@@ -59,7 +59,7 @@ def save(cache_dir: Path, key: str, binary: Binary) -> None:
         return
     if key.startswith("00"):  # one save in 256
         with contextlib.suppress(OSError):
-            trim(path.parent, _MOST_BYTES)
+            trim(path.parent, _MAX_BYTES)
 
 
 def warn_unwritable(cache_dir: Path, reason: str) -> None:

@@ -17,7 +17,7 @@ from spoc.protocol import Binary, Dim3, Parameter, Passing
 
 Extent: TypeAlias = int | tuple[int, ...] | list[int]
 
-_MOST_LAUNCHERS = 64
+_MAX_LAUNCHERS = 64
 _PACKING_ERRORS = (struct.error, OverflowError, TypeError)
 
 
@@ -164,7 +164,7 @@ class Kernel:
 
         with self.device._lock:
             launcher: Launcher = function.launcher(*sizes) if hasattr(function, "launcher") else through_queue
-            if len(self._launchers) >= _MOST_LAUNCHERS:
+            if len(self._launchers) >= _MAX_LAUNCHERS:
                 self._launchers.clear()
             if not isinstance(grid, list) and not isinstance(block, list):
                 self._launchers[grid, block, shared_bytes] = launcher

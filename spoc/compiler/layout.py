@@ -17,7 +17,7 @@ from spoc.compiler.syntax import mask, split_list
 from spoc.errors import ArgumentError
 
 NOBODY = -1
-_MOST_ELEMENTS = 1 << 22
+_MAX_ELEMENTS = 1 << 22
 _DEFINITION = re.compile(
     r"^(?:[ \t]*#[ \t]*ifndef[ \t]+(\w+)\s*?\n)?[ \t]*#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?(.*)$", re.M
 )
@@ -92,7 +92,7 @@ def owners_in(text: str) -> NDArray[np.int64]:
                 int(macros.value("BLOCK" if "BLOCK" in macros.found else "THREADS")),
                 int(macros.value("OWNED")),
             )
-            if not (count > 0 and 0 < count * owned <= _MOST_ELEMENTS):
+            if not (count > 0 and 0 < count * owned <= _MAX_ELEMENTS):
                 raise _unreadable(f"{count} threads own {owned} elements each")
             threads, elements = np.indices((count, owned))
             rows, columns = (
@@ -104,7 +104,7 @@ def owners_in(text: str) -> NDArray[np.int64]:
     except (SyntaxError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
         raise _unreadable(getattr(error, "text", None) or str(error)) from None
     shape = int(rows.max()) + 1, int(columns.max()) + 1
-    if min(rows.min(), columns.min()) < 0 or shape[0] * shape[1] > 4 * _MOST_ELEMENTS:
+    if min(rows.min(), columns.min()) < 0 or shape[0] * shape[1] > 4 * _MAX_ELEMENTS:
         raise _unreadable(
             f"rows run from {rows.min()} to {rows.max()}, and columns from {columns.min()} to {columns.max()}"
         )

@@ -35,7 +35,7 @@ _UNITS = {
 }
 
 
-def most_shared_bytes(capability: int) -> int:
+def max_shared_bytes_of(capability: int) -> int:
     unit = _UNITS.get(capability, _UNITS[75])
     return (unit.shared_kib << 10) - unit.reserved_bytes
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from spoc import registry
-from spoc.compiler.resources import most_shared_bytes
+from spoc.compiler.resources import max_shared_bytes_of
 from spoc.errors import ArgumentError
 from spoc.protocol import COMPILER, Backend, DeviceInfo, DeviceKind, Feature, Language
 
@@ -40,5 +40,5 @@ def target_for(arch: str) -> tuple[COMPILER, DeviceInfo]:
         max_threads_per_block=1024,
         max_block=(1024, 1024, 64),
         max_grid=(2**31 - 1, 65535, 65535),
-        max_shared_bytes=most_shared_bytes(capability),
+        max_shared_bytes=max_shared_bytes_of(capability),
     )

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from spoc.device import Device, Stream, release_quietly
 from spoc.protocol import EVENT
 
-_LONGEST_HISTORY = 32
-_MOST_SPARE_EVENTS = 256
+_MAX_HISTORY = 32
+_MAX_SPARE_EVENTS = 256
 
 
 class Use(IntEnum):
@@ -39,7 +39,7 @@ class _Marker:
     def __del__(self) -> None:
         if not hasattr(self, "event"):
             return
-        if len(self._spare) < _MOST_SPARE_EVENTS:
+        if len(self._spare) < _MAX_SPARE_EVENTS:
             self._spare.append(self.event)
         else:
             release_quietly(self.event.destroy)
@@ -71,7 +71,7 @@ class History:
 
         accesses = [old for old in self.accesses if not is_superseded(old)]
         accesses.append(new)
-        self.accesses = _shorten(accesses) if len(accesses) > _LONGEST_HISTORY else accesses
+        self.accesses = _shorten(accesses) if len(accesses) > _MAX_HISTORY else accesses
 
     def is_clear_for(self, stream: Stream) -> bool:
         return all(a.marker.stream is stream or a.marker.event.is_done() for a in self.accesses)
@@ -79,7 +79,7 @@ class History:
 
 def _shorten(accesses: list[_Access]) -> list[_Access]:
     pending = [access for access in accesses if not access.marker.event.is_done()]
-    if len(pending) <= _LONGEST_HISTORY // 2:
+    if len(pending) <= _MAX_HISTORY // 2:
         return pending
     # Widening ranges can add waits but never lose one. A stream's last marker follows its earlier ones.
     hulls: dict[tuple[Stream, bool], _Access] = {}

@@ -21,7 +21,7 @@ from spoc.memory.ordering import History, Use, wait_on_host
 from spoc.protocol import MEMORY, Feature
 from spoc.text import format_bytes
 
-_MOST_CACHED = 1 << 30
+_MAX_CACHED = 1 << 30
 
 
 class MemoryKind(StrEnum):
@@ -88,7 +88,7 @@ def check_fits(device: Device, num_bytes: int, what: str = "A buffer") -> None:
 class Pool:
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._limit = min(_MOST_CACHED, device.info.total_memory // 16)
+        self._limit = min(_MAX_CACHED, device.info.total_memory // 16)
         self._cached: dict[tuple[MemoryKind, int], list[Block]] = {}
         self.cached_bytes = 0
         self.held_bytes = 0

@@ -14,8 +14,8 @@ from spoc.profiling.timeline import build_timeline, work_in_spans
 
 MAX_EVENTS = 1 << 20
 OTHER_NAMES = "(other names)"
-_MOST_NAMES = 4096
-_MOST_SAMPLES = 2000
+_MAX_NAMES = 4096
+_MAX_SAMPLES = 2000
 # Figures are updated for this many events at once, so that each name's share of the cost is small.
 _EVENTS_AT_ONCE = 1 << 14
 
@@ -36,10 +36,10 @@ class _Figures:
         self.calls, self.total = earlier + count, self.total + float(times_ms.sum())
         self.least, self.most = min(self.least, float(times_ms.min())), max(self.most, float(times_ms.max()))
         # A reservoir: every call so far is equally likely to be among the samples.
-        room = _MOST_SAMPLES - len(self.samples)
+        room = _MAX_SAMPLES - len(self.samples)
         self.samples = np.concatenate([self.samples, times_ms[:room]])
         places = random.integers(0, np.arange(earlier + room, self.calls) + 1)
-        self.samples[places[places < _MOST_SAMPLES]] = times_ms[room:][places < _MOST_SAMPLES]
+        self.samples[places[places < _MAX_SAMPLES]] = times_ms[room:][places < _MAX_SAMPLES]
 
     def row(self, kept_ms: Floats) -> ProfileRow:
         return ProfileRow(
@@ -90,7 +90,7 @@ class Collector:
                 self._count()
 
     def _row_for(self, label: Label) -> int:
-        if label[:3] not in self._rows and len(self._rows) >= _MOST_NAMES:
+        if label[:3] not in self._rows and len(self._rows) >= _MAX_NAMES:
             label = Label(label.kind, OTHER_NAMES, label.device)
         if label[:3] not in self._rows:
             self._rows[label[:3]] = len(self._figures)
@@ -134,7 +134,7 @@ class Collector:
         if dropped:
             notes.append(
                 f"The timeline holds the first {len(slices):,} events, and {dropped:,} more were dropped from it. "
-                f"Totals count them all, and medians come from {_MOST_SAMPLES:,} random calls. To keep more, raise "
+                f"Totals count them all, and medians come from {_MAX_SAMPLES:,} random calls. To keep more, raise "
                 "--max-events or max_events=."
             )
         else:
@@ -143,8 +143,8 @@ class Collector:
                 rows[at] = attrs.evolve(rows[at], device=device, device_ms=device_ms)
         if lost:
             notes.append(f"The driver gave no time for {lost:,} of the commands: they failed, or had not finished.")
-        if len(rows) > _MOST_NAMES:
-            notes.append(f"Names after the first {_MOST_NAMES:,} are counted together, as {OTHER_NAMES}.")
+        if len(rows) > _MAX_NAMES:
+            notes.append(f"Names after the first {_MAX_NAMES:,} are counted together, as {OTHER_NAMES}.")
         return Profile(
             rows=tuple(rows), wall_ms=wall_ms, dropped=dropped, lost=lost, notes=tuple(notes), timeline=timeline
         )

@@ -14,7 +14,7 @@ from spoc.profiling.batch import Batch
 from spoc.profiling.switch import update_recorder
 
 # After a failure the device may be stuck in an endless kernel.
-PATIENCE_AFTER_FAILURE_SECS = 2.0
+AFTER_FAILURE_TIMEOUT_SECS = 2.0
 
 _lock = threading.RLock()
 _delivering = threading.RLock()
@@ -62,7 +62,7 @@ def deliver(*, commands_too: bool = True, traces_too: bool = True) -> None:
             trace.flush()
 
 
-def _wait(patience_secs: float) -> None:
+def _wait(timeout_secs: float) -> None:
     """Never in a driver's call, which Ctrl-C could not end."""
 
     def wait_for_traces() -> None:
@@ -74,11 +74,11 @@ def _wait(patience_secs: float) -> None:
     try:
         waiter.start()
     except RuntimeError:  # Python 3.12 starts no thread at exit
-        if patience_secs == math.inf:
+        if timeout_secs == math.inf:
             wait_for_traces()
         elif _traces:
-            time.sleep(patience_secs / 10)
-    deadline, now = time.monotonic() + patience_secs, time.perf_counter_ns()
+            time.sleep(timeout_secs / 10)
+    deadline, now = time.monotonic() + timeout_secs, time.perf_counter_ns()
     while (waiter.is_alive() or _unread(now)) and time.monotonic() < deadline:
         time.sleep(0.001)
         pending.read_finished()
@@ -88,11 +88,11 @@ def _unread(launched_before_ns: int) -> int:
     return sum(1 for *_, call in pending.commands.copy() if call and call[1] < launched_before_ns)
 
 
-def stop_listening(sink: feed.Sink, patience_secs: float) -> None:
+def stop_listening(sink: feed.Sink, timeout_secs: float) -> None:
     with _lock:
         now = time.perf_counter_ns()
         try:
-            _wait(patience_secs)
+            _wait(timeout_secs)
         finally:
             with _delivering:
                 deliver()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from spoc import checks
 from spoc.errors import EventNotRecordedError
 from spoc.profiling.collector import MAX_EVENTS, Collector
-from spoc.profiling.listening import PATIENCE_AFTER_FAILURE_SECS, listen, stop_listening
+from spoc.profiling.listening import AFTER_FAILURE_TIMEOUT_SECS, listen, stop_listening
 from spoc.profiling.profile import Profile
 
 
@@ -35,12 +35,12 @@ def record_profile(*, max_events: int = MAX_EVENTS, cupti: bool = True) -> Itera
     collector, recording = Collector(checks.whole_number("max_events", max_events, 0)), Recording()
     notes = listen(collector.add, cupti)
     collector.began_ns = time.perf_counter_ns()
-    patience_secs = PATIENCE_AFTER_FAILURE_SECS
+    timeout_secs = AFTER_FAILURE_TIMEOUT_SECS
     try:
         yield recording
-        patience_secs = math.inf
+        timeout_secs = math.inf
     finally:
         try:
-            stop_listening(collector.add, patience_secs)
+            stop_listening(collector.add, timeout_secs)
         finally:
             recording._profile = collector.finish(notes)

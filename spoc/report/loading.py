@@ -13,9 +13,9 @@ from spoc.profiling.batch import Kind, Track
 from spoc.profiling.profile import Profile, ProfileRow, Timeline
 from spoc.report.environment import Environment
 from spoc.report.results import Results
-from spoc.report.roofline import Point
+from spoc.report.roofline import RooflinePoint
 from spoc.report.saving import COLUMNS, FORMAT, VERSION, newer_version
-from spoc.schema import Damage, field_of, read
+from spoc.schema import SchemaError, field_of, read
 from spoc.tuning import Trial, TrialStatus, TuningResult
 from spoc.tuning.records import params_key
 
@@ -55,7 +55,7 @@ def load(path: PathLike) -> Results:
         if (version := field_of(data, "version", int)) > VERSION:
             raise newer_version(path, version)
         return _results(data)
-    except Damage as damage:
+    except SchemaError as damage:
         raise ArgumentError(f"{path} is damaged: {damage}. Save it again.") from None
 
 
@@ -69,10 +69,10 @@ def _results(data: dict[str, Any]) -> Results:
     elif kind == "benchmark":
         content = {"measurements": read_measurements(data), "notes": notes}
     else:
-        raise Damage(f"kind cannot be {kind!r:.60}")
-    points = field_of(data, "roofline", tuple[Point, ...])
+        raise SchemaError(f"kind cannot be {kind!r:.60}")
+    points = field_of(data, "roofline", tuple[RooflinePoint, ...])
     if not all(point.flops_per_second and point.bytes_per_second for point in points):
-        raise Damage("a rate on the roofline is 0")
+        raise SchemaError("a rate on the roofline is 0")
     title, environment = field_of(data, "title", str), field_of(data, "environment", Environment)
     return Results(title=title, environment=environment, roofline=points, **content)
 
@@ -83,28 +83,28 @@ def read_measurements(data: dict[str, Any]) -> tuple[tuple[str, Measurement], ..
         for at, entry in enumerate(field_of(data, "measurements", list))
     )
     if not named or not all(measured.samples_ms for _, measured in named):
-        raise Damage("samples are missing")
+        raise SchemaError("samples are missing")
     if len({(name, measured.device) for name, measured in named}) < len(named):
-        raise Damage("two measurements have the same name and device")
+        raise SchemaError("two measurements have the same name and device")
     return named
 
 
 def _column(data: dict[str, Any], name: str, least: int, limit: int) -> Any:
     values = field_of(data["timeline"], name, list, "timeline")
     if not set(map(type, values)) <= {int} or (values and not least <= min(values) <= max(values) < limit):
-        raise Damage(f"timeline.{name} holds an impossible value")
+        raise SchemaError(f"timeline.{name} holds an impossible value")
     return np.array(values, np.int64)
 
 
 def _profile(data: dict[str, Any], notes: tuple[str, ...]) -> Profile:
     rows, tracks = field_of(data, "rows", tuple[ProfileRow, ...]), field_of(data, "tracks", tuple[Track, ...])
     if not all(row.kind in list(Kind) and row.samples_ms for row in rows):
-        raise Damage("a row has no samples, or an unknown kind")
+        raise SchemaError("a row has no samples, or an unknown kind")
     field_of(data, "timeline", dict)
     ranges = {"row": (0, len(rows)), "track": (0, len(tracks)), "launch_track": (-1, len(tracks))}
     columns = {name: _column(data, name, *ranges.get(name, (0, 2**62))) for name in COLUMNS}
     if len(set(map(len, columns.values()))) > 1:
-        raise Damage("the timeline's columns differ in length")
+        raise SchemaError("the timeline's columns differ in length")
     order = np.lexsort((-columns["duration_ns"], columns["start_ns"]))
     return Profile(
         rows=rows,
@@ -123,7 +123,7 @@ def _no_kernel() -> NoReturn:
 def _tuning(data: dict[str, Any]) -> TuningResult:
     trials = field_of(data, "trials", tuple[Trial, ...])
     if any((trial.status is TrialStatus.OK) != bool(trial.time_ms) for trial in trials):
-        raise Damage("a trial's time does not go with its status")
+        raise SchemaError("a trial's time does not go with its status")
     by_key = {params_key(trial.params): trial for trial in trials}
     named = [
         field_of(data, "params", dict),
@@ -131,10 +131,10 @@ def _tuning(data: dict[str, Any]) -> TuningResult:
         *field_of(data, "ties", tuple[dict[str, Any], ...]),
     ]
     if not all(params_key(params) in by_key for params in named):
-        raise Damage("the winner, the default or a tie is not among the trials")
+        raise SchemaError("the winner, the default or a tie is not among the trials")
     best, default, *ties = (by_key[params_key(params)] for params in named)
     if not best.time_ms or any(trial.params.keys() != best.params.keys() for trial in trials):
-        raise Damage("the winner has no time, or the trials' parameters differ")
+        raise SchemaError("the winner has no time, or the trials' parameters differ")
     return TuningResult(
         best=best,
         default=default,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-_MOST_PAIRS_FOR_EXACT = 2500
+_MAX_PAIRS_FOR_EXACT = 2500
 
 
 def _exact_chance(n: int, m: int, wins: int) -> float:
@@ -24,7 +24,7 @@ def chance_of_lead(larger: Sequence[float], others: Sequence[float]) -> float:
     """The one-sided p-value: how often chance alone would put the first sample this far above the second."""
     n, m, ordered = len(larger), len(others), np.sort(others)
     wins = float(np.searchsorted(ordered, larger, "left").sum() + np.searchsorted(ordered, larger, "right").sum()) / 2
-    if n * m <= _MOST_PAIRS_FOR_EXACT:
+    if n * m <= _MAX_PAIRS_FOR_EXACT:
         return _exact_chance(n, m, math.floor(wins))
     ties = np.unique(np.concatenate([larger, others]), return_counts=True)[1].astype(float)
     variance = n * m / 12 * (n + m + 1 - float((ties**3 - ties).sum()) / ((n + m) * (n + m - 1)))

@@ -31,7 +31,7 @@ class Results(Displayed):
     """With their names. A name can come once for each device."""
     tuning: TuningResult | None = None
     notes: tuple[str, ...] = ()
-    _roofline: tuple[roofline.Point, ...] = field(default=(), repr=False)
+    _roofline: tuple[roofline.RooflinePoint, ...] = field(default=(), repr=False)
 
     @property
     def kind(self) -> str:

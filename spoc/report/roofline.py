@@ -12,7 +12,7 @@ from spoc.profiling.device_record import DeviceRecord, record_of
 
 
 @frozen(kw_only=True)
-class Point:
+class RooflinePoint:
     name: str
     device: str
     flops_per_second: float
@@ -26,13 +26,13 @@ class Point:
         return self.flops_per_second / self.bytes_per_second
 
 
-def points_for(name: str, device: str, ms: float | None, flops: float, bytes: float, dtype: str) -> list[Point]:
+def points_for(name: str, device: str, ms: float | None, flops: float, bytes: float, dtype: str) -> list[RooflinePoint]:
     """One, or none if a figure is missing."""
     if not (device and ms and flops and bytes):
         return []
     per_second = 1000 / ms
     return [
-        Point(
+        RooflinePoint(
             name=name,
             device=device,
             flops_per_second=flops * per_second,
@@ -42,14 +42,14 @@ def points_for(name: str, device: str, ms: float | None, flops: float, bytes: fl
     ]
 
 
-def points_of_profile(profile: Profile) -> list[Point]:
+def points_of_profile(profile: Profile) -> list[RooflinePoint]:
     return [p for r in profile.rows for p in points_for(r.name, r.device, r.device_ms, r.flops, r.bytes, r.dtype)]
 
 
-def points_of_measurement(name: str, m: Measurement) -> list[Point]:
+def points_of_measurement(name: str, m: Measurement) -> list[RooflinePoint]:
     if not (m.flops_per_second and m.bytes_per_second and m.share_of_peak_flops and m.share_of_peak_bandwidth):
         return []
-    point = Point(
+    point = RooflinePoint(
         name=name,
         device=m.device,
         flops_per_second=m.flops_per_second,
@@ -60,7 +60,7 @@ def points_of_measurement(name: str, m: Measurement) -> list[Point]:
     return [point]
 
 
-def with_peaks(point: Point, ran_on: DeviceRecord) -> Point:
+def with_peaks(point: RooflinePoint, ran_on: DeviceRecord) -> RooflinePoint:
     """Measures them, if the point lacks them and this machine has the device."""
     if point.peak_flops_per_second and point.peak_bytes_per_second:
         return point

@@ -16,7 +16,7 @@ from spoc.tuning import Trial, TrialStatus, TuningResult
 from spoc.tuning.records import format_params
 from spoc.tuning.result import first_line, leading_trials
 
-_MOST_FAILURES_OF_A_REASON = 20
+_MAX_FAILURES_OF_A_REASON = 20
 _HOW_TO_GET_A_ROOFLINE = {
     "profile": "spoc.span",
     "benchmark": "spoc.bench.measure",
@@ -53,7 +53,7 @@ def _failures(result: TuningResult) -> str:
             by_reason[trial.status, first_line(trial.message)].append(trial)
     parts = []
     for (status, reason), trials in sorted(by_reason.items(), key=lambda item: (item[0][0], -len(item[1]))):
-        listed = [format_params(trial.params) for trial in trials[:_MOST_FAILURES_OF_A_REASON]]
+        listed = [format_params(trial.params) for trial in trials[:_MAX_FAILURES_OF_A_REASON]]
         listed += [f"and {len(trials) - len(listed)} more"] * (len(trials) > len(listed))
         heading = element("summary", f"{len(trials)} × {status}: {reason}")
         parts.append(f"<details>{heading}{element('pre', chr(10).join([*listed, '', trials[0].message]))}</details>")

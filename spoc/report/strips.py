@@ -10,7 +10,7 @@ from spoc.report.stacking import Ints, stack
 
 COLOURS = ("#3b6fb6", "#e8853a", "#3f9c6d", "#c94f55", "#8a66b8", "#3aa6b9", "#c9a227", "#c766a5", "#8c6a4f", "#7f9a2e")
 GREY = "#98a1ad"
-_MOST_STRIPS_OF_A_TRACK = 8
+_MAX_STRIPS_OF_A_TRACK = 8
 
 
 def colour_of(row: int) -> str:
@@ -56,7 +56,7 @@ def strips_of(timeline: Timeline, steps: int | None) -> list[Strip]:
         start, duration = timeline.start_ns[events], timeline.duration_ns[events]
         lanes, depths = stack(start, start + duration, may_nest=not timeline.tracks[track].device)
         levels = np.unique(lanes << 32 | depths, return_inverse=True)[1]
-        for _, at in groups(np.minimum(levels, _MOST_STRIPS_OF_A_TRACK - 1)):
+        for _, at in groups(np.minimum(levels, _MAX_STRIPS_OF_A_TRACK - 1)):
             strips.append(_strip(track, timeline.row[events[at]], start[at], duration[at], events[at], step_ns))
     by_launch = np.argsort(timeline.launch_ns, kind="stable")
     for track, positions in groups(timeline.launch_track[by_launch]):

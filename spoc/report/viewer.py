@@ -9,17 +9,17 @@ from spoc.report.markup import element
 from spoc.report.strips import COLOURS, GREY, extent_ns, strips_of, titles_of
 from spoc.text import one_line
 
-_MOST_EXACT_EVENTS = 120_000
-_MOST_STRIPS = 200
+_MAX_EXACT_EVENTS = 120_000
+_MAX_STRIPS = 200
 
 
 def viewer_html(profile: Profile) -> str:
     timeline = profile._timeline
     if not len(timeline):
         return ""
-    is_exact = len(timeline) <= _MOST_EXACT_EVENTS
-    every_strip = strips_of(timeline, None if is_exact else max(_MOST_EXACT_EVENTS // 4 // len(timeline.tracks), 500))
-    strips = every_strip[-_MOST_STRIPS:]
+    is_exact = len(timeline) <= _MAX_EXACT_EVENTS
+    every_strip = strips_of(timeline, None if is_exact else max(_MAX_EXACT_EVENTS // 4 // len(timeline.tracks), 500))
+    strips = every_strip[-_MAX_STRIPS:]
     data = {
         "names": [one_line(row.name) for row in profile.rows],
         "colours": COLOURS,

@@ -14,7 +14,7 @@ from spoc.protocol import Feature
 from spoc.testing.delay import slow_add_kernel
 
 _LENGTH = 8
-_MOST_BUFFERS = 3
+_MAX_BUFFERS = 3
 _choices = st.integers(0, 11)
 _ranges = st.one_of(st.just((0, 0, _LENGTH)), st.tuples(st.integers(0, 4), st.integers(0, 4), st.integers(0, 4)))
 
@@ -46,7 +46,7 @@ class StreamMachine(RuleBasedStateMachine):
         for _ in range(2):
             self.allocate(0, "device", is_zero=False)
 
-    @precondition(lambda self: len(self._pairs) < _MOST_BUFFERS)
+    @precondition(lambda self: len(self._pairs) < _MAX_BUFFERS)
     @rule(stream=_choices, kind=st.sampled_from(["device", "device", "pinned"]), is_zero=st.booleans())
     def allocate(self, stream: int, kind: str, is_zero: bool) -> None:
         kind = kind if Feature.PINNED_MEMORY in self._device.info.features else "device"

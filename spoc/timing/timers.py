@@ -86,7 +86,7 @@ def impossible_time(device: Device, elapsed: float) -> DeviceError:
 class SparePairs:
     """Event pairs kept for reuse: creating one costs more than using it."""
 
-    _MOST = 1024
+    _MAX_SPARE = 1024
 
     def __init__(self, device: Device) -> None:
         self._create = device._context.create_event_pair
@@ -100,7 +100,7 @@ class SparePairs:
             return self._create()
 
     def give_back(self, *pairs: EVENT_PAIR) -> None:
-        room = max(self._MOST - len(self.pairs), 0)
+        room = max(self._MAX_SPARE - len(self.pairs), 0)
         self.pairs.extend(pairs[:room])
         for pair in pairs[room:]:
             pair.destroy()

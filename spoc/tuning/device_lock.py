@@ -50,10 +50,10 @@ def exclusive_use(device: Device, report: Callable[[Progress], None]) -> Iterato
         lock.release()
 
 
-class Turns:
-    """The same lock, for a step at a time, so that crews which share hardware can serve one run.
+class SharedDeviceLock:
+    """The same lock, for a step at a time, so that executors which share hardware can serve one run.
 
-    One crew's threads hold it together. `check` is called while waiting, and raises to give up.
+    One executor's threads hold it together. `check` is called while waiting, and raises to give up.
     """
 
     def __init__(self, device: Device, check: Callable[[], None]) -> None:

@@ -19,7 +19,7 @@ from spoc.tuning.messages import Workload
 from spoc.tuning.problems.problem import Problem
 from spoc.tuning.records import Progress, Trial, TrialStatus, params_key
 from spoc.tuning.result import TuningResult
-from spoc.tuning.run import Contest
+from spoc.tuning.run import TuningRun
 from spoc.tuning.storage.database import Run, open_store
 from spoc.tuning.storage.keys import describe_run, launch_digest, reference_digest
 from spoc.tuning.storage.winners import chosen_finalist, winning_params
@@ -33,7 +33,7 @@ _RUNS_IN_A_PRIOR = 4
 def refuse_during_capture(venue: Venue, problem: Problem, stream: Any) -> None:
     if venue.is_capturing(stream):
         raise UnsupportedError(
-            f"{problem._target.name} is not tuned for these arguments, and cannot be while a graph is being "
+            f"{problem._tunable.name} is not tuned for these arguments, and cannot be while a graph is being "
             "captured. Call it once before the capture."
         )
 
@@ -92,15 +92,15 @@ class Engine:
         """With `recheck`, a stored answer must pass again if it was checked against other values."""
         if not isinstance(problem, Problem):
             raise ArgumentTypeError(f"Expected a spoc.Problem, not {type(problem).__name__}.")
-        factory, report, target = strategy_factory(strategy), report or (lambda _: None), problem._target
-        venue, workload = venue or self._own_device, workload or functools.cache(target.workload)
-        wanted, is_refuted = describe_run(venue.device, problem), False
-        if recheck and target.is_verified and not target.operation and not venue.is_capturing(None):
+        factory, report, tunable = strategy_factory(strategy), report or (lambda _: None), problem._tunable
+        venue, workload = venue or self._own_device, workload or functools.cache(tunable.workload)
+        wanted, stored_winner_failed = describe_run(venue.device, problem), False
+        if recheck and tunable.is_verified and not tunable.operation and not venue.is_capturing(None):
             wanted = attrs.evolve(wanted, reference=reference_digest(workload()))
-            is_refuted = not self._stored_answer_holds(venue, problem, wanted, workload())
+            stored_winner_failed = not self._stored_answer_holds(venue, problem, wanted, workload())
 
         def from_store() -> TuningResult | None:
-            if is_refuted or (retune and self.config.enable_tuning):
+            if stored_winner_failed or (retune and self.config.enable_tuning):
                 return None
             run = self._finished(problem, wanted, any_driver=not self.config.enable_tuning)
             trials = self._store.trials(run) if run else []
@@ -113,14 +113,14 @@ class Engine:
         if result := from_store():
             return result
         refuse_during_capture(venue, problem, stream)
-        if not target.operation:
+        if not tunable.operation:
             workload()  # before the lock, since the user's reference may itself tune something
         with venue.occupy(report):
             # Whoever held the device may have tuned this very problem.
             if result := from_store():
                 return result
             strategy_now = factory(problem.space, self.config.seed, [*self._prior(wanted), *prior])
-            return self._hold_contest(venue, problem, workload, wanted, strategy_now, report, retune, is_refuted)
+            return self._run(venue, problem, workload, wanted, strategy_now, report, retune, stored_winner_failed)
 
     def _stored_answer_holds(self, venue: Venue, problem: Problem, wanted: Run, workload: Workload) -> bool:
         """Arrays' values are no part of the key, so the reference may have been corrected since."""
@@ -136,7 +136,7 @@ class Engine:
             answer = [trial.params for trial in self._store.trials(run) if trial.status is TrialStatus.OK][:1]
         return not answer or venue.passes(problem, workload, answer)
 
-    def _hold_contest(
+    def _run(
         self,
         venue: Venue,
         problem: Problem,
@@ -145,36 +145,36 @@ class Engine:
         strategy: Strategy,
         report: Report,
         retune: bool,
-        is_refuted: bool,
+        stored_winner_failed: bool,
     ) -> TuningResult:
         config, space, start = self.config, problem.space, time.monotonic()
         is_search = config.enable_tuning
-        earlier = self._earlier_trials(problem, run) if is_search and not is_refuted else []
+        earlier = self._earlier_trials(problem, run) if is_search and not stored_winner_failed else []
         if retune:  # these may have been the machine's fault, or the time limit's
             earlier = [trial for trial in earlier if trial.status not in (TrialStatus.TIMEOUT, TrialStatus.CRASHED)]
         most_trials = (config.max_trials or math.inf) - (0 if retune else len(earlier)) if is_search else 1
         if space._listed is not None:
             most_trials = min(most_trials, len(space._listed) - len(earlier))
-        proposals = Proposals(space, strategy, [problem.default, *problem._favourites])
+        proposals = Proposals(space, strategy, [problem.default, *problem._first_candidates])
         # While a finished run is searched further, its answer stands.
-        standing = (not is_refuted and self._finished(problem, run, any_driver=False)) or run
+        previous_run = (not stored_winner_failed and self._finished(problem, run, any_driver=False)) or run
 
         def keep(trial: Trial) -> None:
-            nonlocal is_refuted
+            nonlocal stored_winner_failed
             if not is_search:
                 return
             with self._counting:
                 self._trials_run += 1
-            if not is_refuted:
-                self._store.save(standing, [trial])
+            if not stored_winner_failed:
+                self._store.save(previous_run, [trial])
             elif trial.status is TrialStatus.OK:  # until one passes, it may be the new reference that is wrong
                 self._store.save_all([(run, list(contest.trials.values()))], replace=True)
-                is_refuted = False
+                stored_winner_failed = False
 
         report(Progress(stage="starting"))
         try:
-            with venue.crews(problem, workload, most_trials) as crews:
-                contest = Contest(problem, config, venue.device, crews, earlier, keep, report)
+            with venue.executors(problem, workload, most_trials) as executors:
+                contest = TuningRun(problem, config, venue.device, executors, earlier, keep, report)
                 contest.search(proposals, most_trials)
                 run = attrs.evolve(run, finalists=contest.final(), updated=time.time())
         finally:
@@ -223,7 +223,7 @@ class Engine:
             trials=tuple(trials),
             from_cache=from_cache,
             verified=run.verified,
-            load=problem._target.loader(device, best.params, self.config.cache_dir),
-            name=problem._target.name,
+            load=problem._tunable.loader(device, best.params, self.config.cache_dir),
+            name=problem._tunable.name,
             device=record_of(device.info),
         )

@@ -13,10 +13,10 @@ from typing import Any, ClassVar
 
 from spoc.errors import ArgumentError
 
-MOST_CHARACTERS = 10_000
-MOST_NESTING = 50
-MOST_BITS = 128
-MOST_ITEMS = 100_000
+MAX_CHARACTERS = 10_000
+MAX_NESTING = 50
+MAX_BITS = 128
+MAX_ITEMS = 100_000
 """In all the lists that one evaluation builds or walks."""
 
 
@@ -24,12 +24,12 @@ class _Scope:
     __slots__ = ("items_left", "loop_variables", "values")
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        self.values, self.items_left = values, MOST_ITEMS
+        self.values, self.items_left = values, MAX_ITEMS
         self.loop_variables: dict[str, Any] = {}
 
     def admit(self, value: Any) -> Any:
-        if type(value) is int and value.bit_length() > MOST_BITS:
-            raise OverflowError(f"a number has more than {MOST_BITS} bits")
+        if type(value) is int and value.bit_length() > MAX_BITS:
+            raise OverflowError(f"a number has more than {MAX_BITS} bits")
         if isinstance(value, list | tuple | range | str):
             self.spend(len(value))
             if isinstance(value, list | tuple):
@@ -41,7 +41,7 @@ class _Scope:
     def spend(self, items: int) -> None:
         self.items_left -= items
         if self.items_left < 0:
-            raise OverflowError(f"it handles more than {MOST_ITEMS:,} items")
+            raise OverflowError(f"it handles more than {MAX_ITEMS:,} items")
 
 
 _Step = Callable[[_Scope], Any]
@@ -49,8 +49,8 @@ _Step = Callable[[_Scope], Any]
 
 def _power(base: Any, exponent: Any) -> Any:
     if isinstance(base, int) and isinstance(exponent, int):
-        if abs(base) > 1 and exponent > MOST_BITS:
-            raise OverflowError(f"a number has more than {MOST_BITS} bits")
+        if abs(base) > 1 and exponent > MAX_BITS:
+            raise OverflowError(f"a number has more than {MAX_BITS} bits")
         return base**exponent
     return math.pow(base, exponent)
 
@@ -74,7 +74,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: _on_numbers(operator.mod),
     ast.Pow: _power,
-    ast.LShift: _on_numbers(lambda value, bits: value << min(bits, MOST_BITS + 1)),
+    ast.LShift: _on_numbers(lambda value, bits: value << min(bits, MAX_BITS + 1)),
     ast.RShift: operator.rshift,
     ast.BitAnd: operator.and_,
     ast.BitOr: operator.or_,
@@ -119,8 +119,8 @@ class Expression:
         self._constants = {name: value for name, value in (constants or {}).items() if name not in known_names}
         self._known = {*known_names, *self._constants}
         self.names: set[str] = set()
-        if len(text) > MOST_CHARACTERS:
-            raise self._refusal(f"is longer than {MOST_CHARACTERS:,} characters. Shorten it")
+        if len(text) > MAX_CHARACTERS:
+            raise self._refusal(f"is longer than {MAX_CHARACTERS:,} characters. Shorten it")
         self._line = re.sub(r"\s", " ", text).strip()
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -145,8 +145,8 @@ class Expression:
         return ArgumentError(f"The expression {self._shown} {reason}.")
 
     def _compile(self, node: ast.expr, depth: int, bound: frozenset[str]) -> _Step:
-        if depth > MOST_NESTING:
-            raise self._refusal(f"nests more than {MOST_NESTING} deep. Split it")
+        if depth > MAX_NESTING:
+            raise self._refusal(f"nests more than {MAX_NESTING} deep. Split it")
 
         def part(child: ast.expr, more: frozenset[str] = frozenset()) -> _Step:
             return self._compile(child, depth + 1, bound | more)

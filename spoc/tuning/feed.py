@@ -1,4 +1,4 @@
-"""Keeps every crew supplied with candidates. It proposes as each trial ends, and never waits for a round."""
+"""Keeps every executor supplied with candidates. It proposes as each trial ends, and never waits for a round."""
 
 import math
 from collections import Counter, defaultdict, deque
@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 from attrs import Factory, define
 
 from spoc.errors import SpocError
-from spoc.tuning.messages import Failure, Timed
+from spoc.tuning.messages import TrialFailed, TrialTiming
 from spoc.tuning.records import TrialStatus, params_key
 from spoc.tuning.scheduler import Lane, Lanes
 from spoc.tuning.strategies.base import Proposals
 
 # A proposal learns nothing from those still pending. So they are few, and fewer when trials are scarce.
-_FEWEST_PENDING, _MOST_PENDING = 12, 96
-_FEWEST_ROUNDS = 6
+_MIN_PENDING, _MAX_PENDING = 12, 96
+_MIN_ROUNDS = 6
 # A candidate that takes a whole machine down must not be handed to every other.
-_MOST_LOSSES = 3
+_MAX_LOSSES = 3
 
 Candidate = dict[str, Any]
 
@@ -26,13 +26,13 @@ Candidate = dict[str, Any]
 class Ended(NamedTuple):
     lane: Lane
     params: Candidate
-    outcome: Timed | Failure
+    outcome: TrialTiming | TrialFailed
 
 
 @define
 class _Load:
     waiting: list[Candidate] = Factory(list)
-    running: tuple[Candidate, Future[Timed | Failure]] | None = None
+    running: tuple[Candidate, Future[TrialTiming | TrialFailed]] | None = None
     is_timing: bool = False
     """From a batch's first trial to its last."""
 
@@ -43,13 +43,13 @@ class _Load:
 class Feed:
     def __init__(self, lanes: Lanes, proposals: Proposals, most_trials: float, max_trials: int | None) -> None:
         self._lanes, self._proposals, self._left = lanes, proposals, most_trials
-        self._round = max_trials // _FEWEST_ROUNDS if max_trials else math.inf
+        self._round = max_trials // _MIN_ROUNDS if max_trials else math.inf
         self._loads: defaultdict[Lane, _Load] = defaultdict(_Load)
         self._returned: deque[Candidate] = deque()
         self._losses: Counter[str] = Counter()
         self._is_first = True
         self._owed: set[str] = set()
-        """These are tried even past the budget: the first, which is the default, and any that a lost crew ran."""
+        """These are tried even past the budget: the first, which is the default, and any that a lost executor ran."""
 
     def outcomes(self, is_spent: Callable[[], bool]) -> Iterator[Ended]:
         """Each outcome must have been observed before the next is asked for."""
@@ -87,14 +87,14 @@ class Feed:
             return
         params, future = load.running
         key = params_key(params)
-        # A crew that answered with an error of its own was not taken down.
+        # A executor that answered with an error of its own was not taken down.
         self._losses[key] += not (future.done() and isinstance(future.exception(), SpocError))
-        if self._losses[key] < _MOST_LOSSES:
+        if self._losses[key] < _MAX_LOSSES:
             self._owed.add(key)
             self._returned.appendleft(params)
         else:
-            message = f"{_MOST_LOSSES} cluster workers were lost, each while it ran this candidate."
-            yield Ended(lane, params, Failure(TrialStatus.CRASHED, message))
+            message = f"{_MAX_LOSSES} cluster workers were lost, each while it ran this candidate."
+            yield Ended(lane, params, TrialFailed(TrialStatus.CRASHED, message))
 
     def _start_trials(self) -> None:
         lanes = self._lanes
@@ -102,7 +102,7 @@ class Feed:
             if load.running or not lane.is_ready:
                 continue
             compiled = [params for params in load.waiting if lanes.prepare(lane, params).done()]
-            if not compiled or (not lane.crew.compiles_while_timing and compiled != load.waiting):
+            if not compiled or (not lane.executor.compiles_while_timing and compiled != load.waiting):
                 continue
             # Alone, trials end in the order proposed, so that a seed repeats a search however compiling goes.
             if (lanes.is_solo or lanes.lacks_reference) and compiled[0] is not load.waiting[0]:
@@ -115,23 +115,24 @@ class Feed:
         while (lane := self._emptiest_with_room()) and (params := self._next()) is not None:
             self._loads[lane].waiting.append(params)
             lanes.prepare(lane, params)
-            if lanes.changed.is_set() and not lanes.is_solo and lane.crew.compiles_while_timing:
+            if lanes.changed.is_set() and not lanes.is_solo and lane.executor.compiles_while_timing:
                 return  # proposing takes time, and a device may be idle
 
     def _emptiest_with_room(self) -> Lane | None:
         lanes, loads = self._lanes, self._loads
-        # A solo crew compiles while it gets ready. Others might keep candidates from crews that are.
+        # A solo executor compiles while it gets ready. Others might keep candidates from executors that are.
         able = [lane for lane in lanes.present if lane.is_ready or lanes.is_solo]
         if lanes.lacks_reference:
             able = [lane for lane in able if loads[lane]] or able[:1]
-        most = min(max(self._round, _FEWEST_PENDING), max(_MOST_PENDING, 2 * len(able)))
-        # Every crew gets one whatever the limit, so a place is kept for each that has none yet.
+        most = min(max(self._round, _MIN_PENDING), max(_MAX_PENDING, 2 * len(able)))
+        # Every executor gets one whatever the limit, so a place is kept for each that has none yet.
         if not lanes.is_solo and sum(max(len(loads[lane]), 1) for lane in lanes.present) >= most:
             able = [lane for lane in able if not loads[lane]]
         with_room = [
             lane
             for lane in able
-            if len(loads[lane]) < lane.crew.lookahead and (lane.crew.compiles_while_timing or not loads[lane].is_timing)
+            if len(loads[lane]) < lane.executor.lookahead
+            and (lane.executor.compiles_while_timing or not loads[lane].is_timing)
         ]
         return min(with_room, key=lambda lane: len(loads[lane]), default=None)
 

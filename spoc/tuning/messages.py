@@ -37,13 +37,13 @@ class KernelWorkload:
 
 
 @frozen(kw_only=True)
-class CallableWorkload:
+class FunctionWorkload:
     pickled_build: bytes
     expected: Expected | None
     tolerance: Tolerance = Factory(Tolerance)
 
 
-Workload = KernelWorkload | CallableWorkload
+Workload = KernelWorkload | FunctionWorkload
 
 
 class Compiled(NamedTuple):
@@ -51,15 +51,15 @@ class Compiled(NamedTuple):
     binaries: tuple[Binary, ...]
 
 
-class Misplaced(TuningError):
+class RanOnWrongDevice(TuningError):
     """Work on another device would seem to take no time. That is no candidate's fault."""
 
 
-CONTENDER_WITHIN = 1.5
+FINALIST_MAX_RATIO = 1.5
 
 
 @frozen(kw_only=True)
-class Rules:
+class TrialOptions:
     warmups: int
     samples: int
     timeout_secs: float
@@ -70,13 +70,13 @@ class Rules:
     """The checksums of outputs that have passed, in any worker."""
 
 
-class Failure(Exception):
+class TrialFailed(Exception):
     def __init__(self, status: TrialStatus, message: str) -> None:
         super().__init__(status, message)
         self.status, self.message = status, message
 
 
-class Timed(NamedTuple):
+class TrialTiming(NamedTuple):
     measurement: Measurement
     runs: int
     reference: Outputs | None
@@ -84,5 +84,5 @@ class Timed(NamedTuple):
     accepted: frozenset[object]
 
 
-class Lost(Exception):
-    """A crew was closed, or cannot be reached. No candidate is to blame."""
+class ExecutorLost(Exception):
+    """A executor was closed, or cannot be reached. No candidate is to blame."""

@@ -17,7 +17,7 @@ from spoc.errors import SpocWarning, TuningError
 from spoc.tuning.config import FIRST_TIMEOUT_SECS, TuningConfig
 from spoc.tuning.executors.pool import Crews
 from spoc.tuning.feed import Feed
-from spoc.tuning.messages import CONTENDER_WITHIN, Failure, Rules, Timed
+from spoc.tuning.messages import FINALIST_MAX_RATIO, TrialFailed, TrialOptions, TrialTiming
 from spoc.tuning.problems.problem import Problem
 from spoc.tuning.records import Progress, Trial, TrialStatus, format_params, params_key
 from spoc.tuning.scheduler import Lane, Lanes
@@ -26,28 +26,28 @@ from spoc.tuning.strategies.base import Proposals
 
 _FINALISTS = 5
 # Equal code at another address differs by about this much.
-_LEAST_LEAD = 0.02
+_MIN_LEAD = 0.02
 _FINAL_SHARE_OF_BUDGET = 0.1
 _FINAL_SECS = (0.25, 1.0)
 _FINAL_ROUNDS = 11
-_LEAST_TIMEOUT_SECS = 2.0
+_MIN_TIMEOUT_SECS = 2.0
 _TIMEOUT_FACTOR = 50
-_LONGEST_MESSAGE = 4000
+_MAX_MESSAGE_LENGTH = 4000
 # Past the budget, the search goes on for this many trials if none has worked yet.
-_DESPERATE_TRIALS = 20
+_MAX_TRIALS_WITHOUT_SUCCESS = 20
 
 
 def _score(trial: Trial) -> float:
     return math.inf if trial.score is None else trial.score
 
 
-class Contest:
+class TuningRun:
     def __init__(
         self,
         problem: Problem,
         config: TuningConfig,
         device: Device,
-        crews: Crews,
+        executors: Crews,
         earlier: Sequence[Trial],
         keep: Callable[[Trial], None],
         report: Callable[[Progress], None],
@@ -57,7 +57,7 @@ class Contest:
         self.new_trials = 0
         self._accepted: frozenset[object] = frozenset()
         first_ok = next((trial.params for trial in earlier if trial.status is TrialStatus.OK), None)
-        self._lanes = Lanes(problem, device, crews, self._rules, first_ok)
+        self._lanes = Lanes(problem, device, executors, self._options, first_ok)
 
     @property
     def _leader(self) -> Trial | None:
@@ -70,7 +70,7 @@ class Contest:
     def _is_spent(self) -> bool:
         budget = self._config.max_tuning_time_secs
         is_late = self._lanes.secs_at_work >= budget - min(self._final_secs, budget / 2)
-        return is_late and self.new_trials >= (1 if self._leader else _DESPERATE_TRIALS)
+        return is_late and self.new_trials >= (1 if self._leader else _MAX_TRIALS_WITHOUT_SUCCESS)
 
     def search(self, proposals: Proposals, most_trials: float) -> None:
         for trial in self.trials.values():
@@ -83,12 +83,12 @@ class Contest:
             proposals.observe(trial.params, trial.score)
             self._tell("searching", lane, trial, most_trials)
 
-    def _rules(self, lane: Lane) -> Rules:
+    def _options(self, lane: Lane) -> TrialOptions:
         config, leader = self._config, self._leader
         timeout = FIRST_TIMEOUT_SECS
         if leader and leader.time_ms:
-            timeout = max(_TIMEOUT_FACTOR * leader.time_ms / 1000, _LEAST_TIMEOUT_SECS)
-        return Rules(
+            timeout = max(_TIMEOUT_FACTOR * leader.time_ms / 1000, _MIN_TIMEOUT_SECS)
+        return TrialOptions(
             warmups=config.warmup_iterations,
             samples=config.benchmark_iterations,
             accepted=self._accepted,
@@ -98,9 +98,9 @@ class Contest:
             leader_ms=leader.time_ms if leader and self._problem._objective is None else None,
         )
 
-    def _trial_from(self, params: dict[str, Any], outcome: Timed | Failure) -> Trial:
-        if isinstance(outcome, Failure):
-            return Trial(params, outcome.status, message=outcome.message[:_LONGEST_MESSAGE])
+    def _trial_from(self, params: dict[str, Any], outcome: TrialTiming | TrialFailed) -> Trial:
+        if isinstance(outcome, TrialFailed):
+            return Trial(params, outcome.status, message=outcome.message[:_MAX_MESSAGE_LENGTH])
         self._accepted |= outcome.accepted
         return self._measured(Trial(params, TrialStatus.OK, runs=outcome.runs), outcome.measurement)
 
@@ -119,7 +119,7 @@ class Contest:
                 failures=sum(trial.status is not TrialStatus.OK for trial in self.trials.values()),
                 latest=latest,
                 best=self._leader,
-                worker=lane.crew.name,
+                worker=lane.executor.name,
                 workers=sum(lane.is_ready for lane in self._lanes.present),
             )
         )
@@ -128,10 +128,10 @@ class Contest:
         """The finalists as the store keeps them, the best first. Their trials get the new times."""
         leader = self._leader
         if leader is None:
-            raise TuningError(explain_failures(self._problem._target.name, list(self.trials.values())))
+            raise TuningError(explain_failures(self._problem._tunable.name, list(self.trials.values())))
         self._warn_of_disagreement()
         ranked = sorted((trial for trial in self.trials.values() if trial.score is not None), key=_score)
-        margin = (CONTENDER_WITHIN - 1) * abs(_score(leader))
+        margin = (FINALIST_MAX_RATIO - 1) * abs(_score(leader))
         close = [
             trial for trial in ranked[:_FINALISTS] if self._at_best(trial) - _score(leader) < margin or trial is leader
         ]
@@ -140,7 +140,7 @@ class Contest:
         if was_raced:
             try:
                 finalists = self._race(finalists)
-            except Failure:
+            except TrialFailed:
                 return self._without_the_unreliable(finalists)
         return self._ranking(finalists, was_raced)
 
@@ -157,9 +157,9 @@ class Contest:
         def race(lane: Lane) -> list[Measurement]:
             for key in keys:
                 lane.prepared[key].result()
-            rules = self._rules(lane)
-            rules = attrs.evolve(rules, timeout_secs=rules.timeout_secs + round_ms / 500)
-            return lane.crew.final(keys, rules, budget_ms, rounds)
+            options = self._options(lane)
+            options = attrs.evolve(options, timeout_secs=options.timeout_secs + round_ms / 500)
+            return lane.executor.final(keys, options, budget_ms, rounds)
 
         measurements = self._lanes.on_one(
             [trial.params for trial in finalists], race, lambda lane: self._tell("finals", lane, None, 0)
@@ -171,7 +171,9 @@ class Contest:
     def _without_the_unreliable(self, finalists: list[Trial]) -> list[dict[str, Any]]:
         """One of them fails only now and then. Each is tried alone again, in the hope of seeing which."""
         lanes, candidates = self._lanes, [trial.params for trial in finalists]
-        outcomes = lanes.on_one(candidates, lambda lane: [lanes.trial(lane, c, self._rules(lane)) for c in candidates])
+        outcomes = lanes.on_one(
+            candidates, lambda lane: [lanes.trial(lane, c, self._options(lane)) for c in candidates]
+        )
         again = list(map(self._trial_from, candidates, outcomes))
         self.trials.update((params_key(trial.params), trial) for trial in again)
         if any(trial.score is None for trial in again):
@@ -191,8 +193,8 @@ class Contest:
                 return math.isclose(_score(trial), _score(other), rel_tol=0.01)
             pair = trial.samples_ms, other.samples_ms
             if len(pair[0]) < _FINAL_ROUNDS:  # slow kernels get too few rounds for a test
-                return not any(min(first) > (1 + _LEAST_LEAD) * max(second) for first, second in (pair, pair[::-1]))
-            return not any(is_slower(first, second, _LEAST_LEAD) for first, second in (pair, pair[::-1]))
+                return not any(min(first) > (1 + _MIN_LEAD) * max(second) for first, second in (pair, pair[::-1]))
+            return not any(is_slower(first, second, _MIN_LEAD) for first, second in (pair, pair[::-1]))
 
         return [
             {
@@ -206,9 +208,9 @@ class Contest:
 
     def _warn_of_disagreement(self) -> None:
         wrong = [trial for trial in self.trials.values() if trial.status is TrialStatus.WRONG_RESULT]
-        if wrong and not self._problem._target.is_verified:
+        if wrong and not self._problem._tunable.is_verified:
             warnings.warn(
-                f"{len(wrong)} candidates of {self._problem._target.name}, such as {format_params(wrong[0].params)}, "
+                f"{len(wrong)} candidates of {self._problem._tunable.name}, such as {format_params(wrong[0].params)}, "
                 "disagree with the first that ran, which may be the one that is wrong. Pass expected= to find out.",
                 SpocWarning,
                 stacklevel=2,

@@ -19,9 +19,9 @@ Point: TypeAlias = tuple[int, ...]
 """A combination, as the position of each parameter's value."""
 Constraint: TypeAlias = str | Callable[[Any], Any]
 
-_MOST_STEPS_TO_LIST = 30_000
-_MOST_STEPS_PER_SAMPLE = 300
-_MOST_STEPS_TO_FIND_ONE = 300_000
+_MAX_STEPS_TO_LIST = 30_000
+_MAX_STEPS_PER_SAMPLE = 300
+_MAX_STEPS_TO_FIND_ONE = 300_000
 
 
 class _Undecided(BaseException):
@@ -150,7 +150,7 @@ class Space:
 
     def sample(self, rng: random.Random) -> dict[str, Any]:
         """A valid combination, at random."""
-        return self._params_of(self._sample(rng, _MOST_STEPS_TO_FIND_ONE) or self._first)
+        return self._params_of(self._sample(rng, _MAX_STEPS_TO_FIND_ONE) or self._first)
 
     def _params_of(self, point: Point) -> dict[str, Any]:
         return {name: values[at] for name, values, at in zip(self._names, self._values, point, strict=True)}
@@ -185,7 +185,7 @@ class Space:
             return repr(constraint.text)
         return f"number {self._constraints.index(constraint) + 1} (a function)"
 
-    def _walk(self, rng: random.Random | None, most_steps: float) -> Iterator[Point]:
+    def _walk(self, rng: random.Random | None, max_steps: float) -> Iterator[Point]:
         """Depth first, dropping a branch as soon as a constraint can be seen to fail."""
         chosen = {name: value for name, value in self._constants.items() if name not in self.params}
         partial, steps = _Partial(chosen), itertools.count()
@@ -209,7 +209,7 @@ class Space:
                 return
             name, values = self._names[len(point)], self._values[len(point)]
             for at in _shuffled(len(values), rng) if rng else range(len(values)):
-                if next(steps) > most_steps:
+                if next(steps) > max_steps:
                     raise _Undecided
                 chosen[name] = values[at]
                 if (undecided := still_open(constraints)) is not None:
@@ -224,16 +224,16 @@ class Space:
         if self._rows is not None:
             return list(self._rows)
         try:
-            return list(self._walk(None, _MOST_STEPS_TO_LIST))
+            return list(self._walk(None, _MAX_STEPS_TO_LIST))
         except _Undecided:
             return None
 
-    def _sample(self, rng: random.Random, most_steps: int) -> Point | None:
+    def _sample(self, rng: random.Random, max_steps: int) -> Point | None:
         if self._listed is not None:
             return rng.choice(self._listed) if self._listed else None
         # Many short walks, since one bad early choice can hide a vast dead end.
-        per_walk = _MOST_STEPS_PER_SAMPLE + sum(map(len, self._values))
-        for _ in range(max(most_steps // per_walk, 1)):
+        per_walk = _MAX_STEPS_PER_SAMPLE + sum(map(len, self._values))
+        for _ in range(max(max_steps // per_walk, 1)):
             try:
                 return next(self._walk(rng, per_walk), None)
             except _Undecided:
@@ -246,9 +246,9 @@ class Space:
         if self._rows is not None:
             return next(iter(self._rows))
         try:
-            found = next(self._walk(None, _MOST_STEPS_TO_LIST), None)
+            found = next(self._walk(None, _MAX_STEPS_TO_LIST), None)
         except _Undecided:
-            found = self._sample(random.Random(0), _MOST_STEPS_TO_FIND_ONE)
+            found = self._sample(random.Random(0), _MAX_STEPS_TO_FIND_ONE)
         if found is None:
             rng = random.Random(0)
             points = [tuple(rng.randrange(len(values)) for values in self._values) for _ in range(200)]

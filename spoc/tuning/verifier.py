@@ -6,22 +6,22 @@ from pathlib import Path
 
 from spoc.device import Device
 from spoc.errors import ArgumentError
-from spoc.tuning.executors.process import Worker
-from spoc.tuning.messages import Failure, Rules, Workload
+from spoc.tuning.executors.process import WorkerProcess
+from spoc.tuning.messages import TrialFailed, TrialOptions, Workload
 from spoc.tuning.problems.problem import Problem
 from spoc.tuning.records import Params
 
 _IDLE_SECS = 30.0
 
 
-class Checker:
+class WinnerVerifier:
     """Its worker stays for a while, since starting one takes far longer than a check."""
 
     def __init__(self, device: Device, cache_dir: Path, timeout_secs: float) -> None:
         self._device, self._cache_dir = device, cache_dir
-        self._rules = Rules(warmups=0, samples=0, timeout_secs=timeout_secs)
+        self._options = TrialOptions(warmups=0, samples=0, timeout_secs=timeout_secs)
         self._lock = threading.RLock()
-        self._worker: Worker | None = None
+        self._worker: WorkerProcess | None = None
         self._dismissal: threading.Timer | None = None
 
     def passes(self, problem: Problem, workload: Workload, candidates: Sequence[Params]) -> bool:
@@ -31,13 +31,13 @@ class Checker:
                 self._dismissal.cancel()
             has_passed = False
             try:
-                plans = [problem._target.candidate(self._device, params) for params in candidates]
+                plans = [problem._tunable.candidate(self._device, params) for params in candidates]
                 if self._worker is None or not self._worker.is_alive:
                     self.close()
-                    self._worker = Worker(self._device, self._cache_dir)
-                self._worker.call("check", workload, plans, self._rules)
+                    self._worker = WorkerProcess(self._device, self._cache_dir)
+                self._worker.call("check", workload, plans, self._options)
                 has_passed = True
-            except (Failure, ArgumentError):
+            except (TrialFailed, ArgumentError):
                 pass
             finally:
                 if not has_passed:  # it may have written anywhere, or still be running

@@ -81,7 +81,7 @@ def test_an_error_in_fn_reaches_the_caller_and_releases_the_queue(device, delay)
     with pytest.raises(KeyError, match="mine"):
         measure(device, fail_later)
     device.synchronize()
-    assert not device._part(spoc.bench.sample_timer.Bench).hold.gave_up()
+    assert not device._part(spoc.bench.sample_timer.TimerState).hold.gave_up()
     assert len(spare) == before
     assert gc.isenabled()
 

@@ -207,8 +207,8 @@ def cuda_t1(tmp_path):
 
 
 def test_a_t1_symbol_is_no_argument(cuda_t1):
-    assert cuda_t1._target.arguments == "float32[1000], float32[1000], 1000"
-    assert "weights[2 * 2] = {2.0f, 2.0f, 2.0f, 2.0f};" in cuda_t1._target.launch(cuda_t1.default).source.text
+    assert cuda_t1._tunable.arguments == "float32[1000], float32[1000], 1000"
+    assert "weights[2 * 2] = {2.0f, 2.0f, 2.0f, 2.0f};" in cuda_t1._tunable.launch(cuda_t1.default).source.text
 
 
 def test_cuda_t1_with_a_symbol(cuda, cuda_t1):

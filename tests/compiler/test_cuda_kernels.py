@@ -6,8 +6,8 @@ import pytest
 
 import spoc
 from spoc.compiler.targets import target_for
-from spoc.ops.core.kernel_target import Setting, Switches
-from spoc.ops.core.plan_builder import draft_for
+from spoc.ops.core.kernel_target import KernelTarget, Switches
+from spoc.ops.core.plan_builder import builder_for
 from spoc.ops.core.ranking import candidates_of
 from spoc.testing import test_language
 from tests.support import ROOT
@@ -26,30 +26,30 @@ FILES = {
 }
 NEVER_ON_CUDA = {"backends/spoc_opencl/copy.cl"}
 
-pytestmark = [pytest.mark.untimed, pytest.mark.parametrize("target", ["sm_80", "sm_90a"])]
+pytestmark = [pytest.mark.untimed, pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])]
 
 
-def test_each_kernel_file(nvrtc, target):
+def test_each_kernel_file(nvrtc, arch):
     found = {str(p.relative_to(ROOT)) for folder in ("spoc", "backends") for p in (ROOT / folder).rglob("*.c[lu]")}
     assert {path for path in found if not path.startswith("spoc/ops/")} == FILES.keys() | NEVER_ON_CUDA
     for path, kernels in FILES.items():
         for name, defines in kernels:
-            if target == "sm_90a" or not defines.get("WARPGROUP"):
-                assert nvrtc(target, ROOT / path, name, defines).log == ""
+            if arch == "sm_90a" or not defines.get("WARPGROUP"):
+                assert nvrtc(arch, ROOT / path, name, defines).log == ""
 
 
-def test_the_portable_subset(nvrtc, target):
+def test_the_portable_subset(nvrtc, arch):
     for source in (test_language.EXPRESSIONS_KERNEL, test_language.ATOMICS_KERNEL, test_language.HALF_KERNEL):
-        assert nvrtc(target, source, "f", {"UNROLL": 2}).log == ""
+        assert nvrtc(arch, source, "f", {"UNROLL": 2}).log == ""
 
 
 @pytest.mark.parametrize("operation", list(spoc.Operation))
-def test_each_kernel_of_each_operation(nvrtc, target, operation):
-    compiler, info = target_for(target)
-    rng, setting = random.Random(0), Setting(info, Switches(index_bits=32 if target == "sm_80" else 64))
-    for dtype in DTYPES[target == "sm_80" :: 2]:
+def test_each_kernel_of_each_operation(nvrtc, arch, operation):
+    compiler, info = target_for(arch)
+    rng, target = random.Random(0), KernelTarget(info, Switches(index_bits=32 if arch == "sm_80" else 64))
+    for dtype in DTYPES[arch == "sm_80" :: 2]:
         case = random_case(operation, rng, dtype)
-        for params in {c.params.get("KERNEL"): c.params for c in candidates_of(case, setting)}.values():
-            plan = draft_for(case, setting, params).plan
+        for params in {c.params.get("KERNEL"): c.params for c in candidates_of(case, target)}.values():
+            plan = builder_for(case, target, params).plan
             for launch, binary in zip(plan.launches, plan.compile(compiler, info.language, None), strict=True):
                 assert (len(binary.parameters), binary.log) == (len(launch.args), "")

@@ -13,9 +13,9 @@ from spoc import PassContext
 from spoc.compiler.layout import NOBODY, owners_in
 from spoc.compiler.targets import target_for
 from spoc.ops.core.catalogue import case_for, definitions, problem_for
-from spoc.ops.core.plan_builder import draft_for
+from spoc.ops.core.plan_builder import builder_for
 from spoc.ops.core.ranking import candidates_of
-from spoc.ops.core.switching import setting_for
+from spoc.ops.core.switching import kernel_target_for
 from spoc.tuning.storage.keys import describe_run
 
 pytestmark = pytest.mark.untimed
@@ -55,7 +55,7 @@ def compiled(nvrtc, spoc_main, tmp_path):
 def candidates(config, operation="matmul", shape=(2048, 2048, 2048), dtype="bfloat16", info=None):
     info = info or target_for("sm_90a")[1]
     case = case_for(info, operation, shape, dtype)
-    return [candidate.params for candidate in candidates_of(case, setting_for(info, PassContext(config)))]
+    return [candidate.params for candidate in candidates_of(case, kernel_target_for(info, PassContext(config)))]
 
 
 @pytest.mark.parametrize(
@@ -188,10 +188,10 @@ def test_the_output_folder_gets_source_and_binary_on_any_device(device, tmp_path
 def test_occupancy_is_the_drivers(cuda):
     from cuda.bindings import driver
 
-    setting = setting_for(cuda.info, PassContext())
+    target = kernel_target_for(cuda.info, PassContext())
     for operation in ("matmul", "softmax", "transpose", "attention"):
         case = case_for(cuda.info, operation, definitions()[operation].usual_shape, "float32")
-        step = draft_for(case, setting, candidates_of(case, setting)[0].params).main
+        step = builder_for(case, target, candidates_of(case, target)[0].params).main
         kernel = spoc.compile_kernel(cuda, step.source, step.name, step.defines)
         for shared_bytes in (0, 9000):
             function = kernel._function
@@ -293,13 +293,13 @@ def test_each_element_of_a_built_in_tile_has_one_owner(nvrtc, cpu, operation):
         (target_for("sm_80")[1], "float32"),
         (cpu.info, "float32"),
     ):
-        case, setting = (
+        case, target = (
             case_for(info, operation, definitions()[operation].usual_shape, dtype),
-            setting_for(info, PassContext()),
+            kernel_target_for(info, PassContext()),
         )
-        for params in {c.params.get("KERNEL"): c.params for c in candidates_of(case, setting)}.values():
-            draft = draft_for(case, setting, params)
-            text, _ = list(draft.plan.texts(info.language))[draft.plan.launches.index(draft.main)]
+        for params in {c.params.get("KERNEL"): c.params for c in candidates_of(case, target)}.values():
+            builder = builder_for(case, target, params)
+            text, _ = list(builder.plan.texts(info.language))[builder.plan.launches.index(builder.main)]
             owners = owners_in(text)
             assert NOBODY not in owners
             assert len(set(np.bincount(owners.reshape(-1)))) == 1

@@ -23,7 +23,7 @@ def test_any_program_matches_numpy(open_fake):
 
 
 def test_it_still_does_when_histories_are_merged(open_fake, monkeypatch):
-    monkeypatch.setattr(ordering, "_LONGEST_HISTORY", 2)
+    monkeypatch.setattr(ordering, "_MAX_HISTORY", 2)
     run_machine(open_fake, 60)
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import spoc
-from spoc.ops.core.kernel_target import Setting, Switches
+from spoc.ops.core.kernel_target import KernelTarget, Switches
 from tests.support.operation_cases import check_random_configuration
 
 pytestmark = [pytest.mark.untimed, pytest.mark.parametrize("operation", list(spoc.Operation))]
@@ -28,7 +28,7 @@ def test_a_random_configuration(device, operation):
     @settings(max_examples=16 if is_gpu else 3)
     @given(seeds, switches)
     def check(seed, chosen):
-        check_random_configuration(device, Setting(device.info, chosen), operation, seed, scale=3 if is_gpu else 1)
+        check_random_configuration(device, KernelTarget(device.info, chosen), operation, seed, scale=3 if is_gpu else 1)
 
     check()
 
@@ -37,4 +37,4 @@ def test_a_random_configuration(device, operation):
 @given(seed=seeds)
 def test_a_gpus_configuration_is_right_on_a_cpu_too(cpu, operation, seed):
     info = attrs.evolve(cpu.info, kind=spoc.DeviceKind.GPU, max_threads_per_block=128)
-    check_random_configuration(cpu, Setting(info), operation, seed)
+    check_random_configuration(cpu, KernelTarget(info), operation, seed)

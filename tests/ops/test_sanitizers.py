@@ -14,18 +14,18 @@ import random
 import attrs, numpy as np, spoc
 from tests.support.operation_cases import *
 from spoc.memory.pool import Pool
-from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.kernel_target import KernelTarget
 
 device = spoc.get_device(sys.argv[1])
 assert sys.argv[2] in device.info.platform, device.info.platform
 device._part(Pool)._limit = 0  # or it would round sizes up
-setting = Setting(attrs.evolve(device.info, kind=spoc.DeviceKind.GPU, max_threads_per_block=int(sys.argv[3])))
+target = KernelTarget(attrs.evolve(device.info, kind=spoc.DeviceKind.GPU, max_threads_per_block=int(sys.argv[3])))
 for operation in spoc.Operation:
     rng, done = random.Random(0), 0
     while done < int(sys.argv[4]):
         case = random_case(operation, rng, ["bfloat16", "float32"][done % 2])
         if max(case.flops, case.bytes_moved) < float(sys.argv[5]):
-            check_configuration(device, case, setting, random_params(case, setting, rng), place=Unguarded)
+            check_configuration(device, case, target, random_params(case, target, rng), place=Unguarded)
             done += 1
 print("all checked")
 """

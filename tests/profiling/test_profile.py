@@ -135,7 +135,7 @@ def test_a_full_timeline_says_so_and_the_totals_stay_whole(tmp_path):
 
 
 def test_memory_is_bounded_however_many_events_names_and_threads(monkeypatch):
-    monkeypatch.setattr(collector, "_MOST_NAMES", 20)
+    monkeypatch.setattr(collector, "_MAX_NAMES", 20)
     gathered, sizes, ids = collector.Collector(1000), [], np.arange(1, 5001)
     tracemalloc.start()
     try:

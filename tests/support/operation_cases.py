@@ -14,7 +14,7 @@ from spoc.checking.tolerance import find_difference
 from spoc.compiler.plan import load_plan
 from spoc.ops.attention import Attention
 from spoc.ops.convolution import _convolution
-from spoc.ops.core.plan_builder import draft_for
+from spoc.ops.core.plan_builder import builder_for
 from spoc.ops.core.ranking import candidates_of
 from spoc.ops.elementwise import _case_for as elementwise_case
 from spoc.ops.layer_norm import LayerNorm
@@ -71,10 +71,10 @@ def random_case(operation, rng, dtype=None, scale=1):
     return {"softmax": Softmax, "layer_norm": LayerNorm}[operation](rows=few, width=long, dtype=dtype)
 
 
-def random_params(case, setting, rng):
+def random_params(case, target, rng):
     """Each kernel is as likely as any other, however few its candidates."""
     by_kernel = {}
-    for candidate in candidates_of(case, setting):
+    for candidate in candidates_of(case, target):
         by_kernel.setdefault(candidate.params.get("KERNEL"), []).append(candidate.params)
     return rng.choice(rng.choice(list(by_kernel.values())))
 
@@ -122,16 +122,16 @@ class Unguarded:
         self.numpy = self.view.numpy
 
 
-def check_configuration(device, case, setting, params, place=Guarded):
+def check_configuration(device, case, target, params, place=Guarded):
     inputs, expected, tolerance = case.example(np.random.default_rng(1))
     out = place(device, np.full(case.shapes[0], np.nan, spoc.device_dtype(case.dtype)))
-    plan = load_plan(device, draft_for(case, setting, params).plan, options.default_cache_dir())
+    plan = load_plan(device, builder_for(case, target, params).plan, options.default_cache_dir())
     plan([out.view, *(place(device, x).view if isinstance(x, np.ndarray) else x for x in inputs)])
     assert np.isfinite(expected.astype(np.float32)).all()
     assert find_difference(out.numpy(), expected, tolerance) is None, (case, params)
 
 
-def check_random_configuration(device, setting, operation, seed, dtype=None, scale=1):
+def check_random_configuration(device, target, operation, seed, dtype=None, scale=1):
     rng = random.Random(seed)
     case = random_case(operation, rng, dtype, scale)
-    check_configuration(device, case, setting, random_params(case, setting, rng))
+    check_configuration(device, case, target, random_params(case, target, rng))

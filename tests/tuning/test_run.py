@@ -35,12 +35,12 @@ IN_A_CHILD = "import sys, spoc\nfrom tests.support.tuning_problems import *\n"
 def workers(monkeypatch):
     started = []
 
-    class Watched(local.Worker):
+    class Watched(local.WorkerProcess):
         def __init__(self, *args):
             super().__init__(*args)
             started.append(self)
 
-    monkeypatch.setattr(local, "Worker", Watched)
+    monkeypatch.setattr(local, "WorkerProcess", Watched)
     return started
 
 

@@ -119,7 +119,7 @@ def test_a_store_that_cannot_be_written_warns_once_and_loses_nothing(
     large, tuner = problem(), new_tuner(one_device)
     with monkeypatch.context() as patch:
         patch.setattr(sqlite3, "connect", connect)
-        patch.setattr(type(large._target), "arguments", "long enough to need a new page " * 300)
+        patch.setattr(type(large._tunable), "arguments", "long enough to need a new page " * 300)
         with pytest.warns(spoc.SpocWarning, match="Cannot write") as caught:
             tuner.tune(large)
         assert (len(caught), tuner.tune(large).from_cache, tuner.get_statistics().total_cached_configs) == (1, True, 2)

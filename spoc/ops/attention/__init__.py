@@ -11,14 +11,14 @@ from spoc.errors import ArgumentError
 from spoc.memory import Buffer, empty
 from spoc.ops.attention import kernels
 from spoc.ops.core.calling import Call
-from spoc.ops.core.case import ROUNDING, Case, Definition, Example, Shape, Strategy, repeated, times
-from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.case import ROUNDING, Case, Definition, Example, KernelVariant, Shape, repeated, times
+from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.operation import Operation
 
 __all__ = ["attention"]
 
 _WIDTHS = (32, 64, 128)
-_LONGEST = 2**31 - 1024
+_MAX_LENGTH = 2**31 - 1024
 _DISTINCT_HEADS, _DISTINCT_QUERIES, _DISTINCT_KEYS = 3, 509, 2039
 _SCORES_AT_ONCE = 1 << 22
 
@@ -53,10 +53,10 @@ class Attention(Case):
         pairs = seen * (seen + 1) // 2 + (self.length - seen) * seen if self.causal else self.length * self.keys
         return 4 * self.batch * self.heads * pairs * self.width
 
-    def strategies(self, setting: Setting) -> Mapping[str, Strategy]:
-        if not setting.has_tensor_cores or not (self.item_bytes == 2 or self.tf32):
+    def variants(self, target: KernelTarget) -> Mapping[str, KernelVariant]:
+        if not target.has_tensor_cores or not (self.item_bytes == 2 or self.tf32):
             return {"portable": kernels.Portable()}
-        if setting.has_wgmma and setting.has_tma and setting.switches.warp_specialized and not self.tf32:
+        if target.has_wgmma and target.has_tma and target.switches.warp_specialized and not self.tf32:
             return {"hopper": kernels.Hopper(), "tensor_core": kernels.TensorCore()}
         return {"tensor_core": kernels.TensorCore()}
 
@@ -96,8 +96,8 @@ def _case_for(q: Shape, k: Shape, v: Shape, dtype: str, causal: bool = False, tf
         raise ArgumentError(
             f"attention: the width must be 32, 64 or 128, not {q[3]}. Pad it with zeros, and set scale."
         )
-    if (q[2] and not 0 < k[2] <= _LONGEST) or q[2] > _LONGEST:
-        raise ArgumentError(f"attention: lengths must be from 1 to {_LONGEST}, and are {q[2]} and {k[2]}.")
+    if (q[2] and not 0 < k[2] <= _MAX_LENGTH) or q[2] > _MAX_LENGTH:
+        raise ArgumentError(f"attention: lengths must be from 1 to {_MAX_LENGTH}, and are {q[2]} and {k[2]}.")
     sizes = {"batch": q[0], "heads": q[1], "key_heads": k[1], "length": q[2], "keys": k[2], "width": q[3]}
     return Attention(dtype=dtype, causal=causal, tf32=tf32 and dtype == "float32", **sizes)
 

@@ -15,10 +15,10 @@ from spoc.memory import Buffer, MemoryKind, empty
 from spoc.memory.borrowing import Loan, device_of, is_borrowed
 from spoc.ops.core.case import ITEM_BYTES, Case, Shape
 from spoc.ops.core.kernel_target import WELL_ALIGNED
-from spoc.ops.core.plan_builder import draft_for
-from spoc.ops.core.plan_cache import Choices
+from spoc.ops.core.plan_builder import builder_for
+from spoc.ops.core.plan_cache import PlanCache
 from spoc.ops.core.problem import check_can_tune, problem_of
-from spoc.ops.core.switching import setting_for
+from spoc.ops.core.switching import kernel_target_for
 from spoc.protocol import DeviceInfo, Feature
 from spoc.tuning import Problem
 
@@ -143,10 +143,10 @@ class Call:
                 check_can_tune(device, case)
             return problem_of(device, case)
 
-        plan = device._part(Choices).choose(
+        plan = device._part(PlanCache).choose(
             (case, alignments, context),
             describe,
-            lambda params: draft_for(case, setting_for(device.info, context, alignments), params).plan,
+            lambda params: builder_for(case, kernel_target_for(device.info, context, alignments), params).plan,
             self._tuner,
             self._tune,
             self.stream,

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from spoc.checking.tolerance import Tolerance
 from spoc.memory.dtypes import device_dtype
-from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.kernel_target import KernelTarget
 
 if TYPE_CHECKING:
-    from spoc.ops.core.plan_builder import Draft
+    from spoc.ops.core.plan_builder import PlanBuilder
 
 Shape: TypeAlias = tuple[int, ...]
 Params: TypeAlias = Mapping[str, Any]
@@ -33,11 +33,11 @@ class Candidate(NamedTuple):
     """Equal for candidates that differ only in details. The tuner tries several kinds first."""
 
 
-class Strategy(Protocol):
+class KernelVariant(Protocol):
     """One kernel: the ways to configure it, and the launches of each. Usually a module."""
 
-    def candidates(self, case: Any, setting: Setting) -> Iterable[Candidate]: ...
-    def launch(self, draft: Draft, case: Any, params: Params) -> None: ...
+    def candidates(self, case: Any, target: KernelTarget) -> Iterable[Candidate]: ...
+    def launch(self, builder: PlanBuilder, case: Any, params: Params) -> None: ...
 
 
 class Example(NamedTuple):
@@ -68,7 +68,7 @@ class Case:
     def flops(self) -> int:
         raise NotImplementedError
 
-    def strategies(self, setting: Setting) -> Mapping[str, Strategy]:
+    def variants(self, target: KernelTarget) -> Mapping[str, KernelVariant]:
         raise NotImplementedError
 
     def example(self, rng: np.random.Generator) -> Example:

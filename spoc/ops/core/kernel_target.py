@@ -12,7 +12,7 @@ from spoc.protocol import DeviceInfo, DeviceKind, Feature, Language
 
 WELL_ALIGNED = 256
 _WIDEST_GPU_ACCESS = 16
-_MOST_STATIC_SHARED = 48 << 10
+_MAX_STATIC_SHARED = 48 << 10
 
 
 @frozen(kw_only=True, cache_hash=True)
@@ -33,7 +33,7 @@ class Switches:
 
 
 @frozen
-class Setting:
+class KernelTarget:
     info: DeviceInfo
     switches: Switches = Factory(Switches)
     alignments: tuple[int, ...] = ()
@@ -65,7 +65,7 @@ class Setting:
 
     @property
     def static_shared_bytes(self) -> int:
-        return min(_MOST_STATIC_SHARED, self.info.max_shared_bytes)
+        return min(_MAX_STATIC_SHARED, self.info.max_shared_bytes)
 
     def blocks_up_to(self, sizes: Iterable[int]) -> list[int]:
         return [size for size in sizes if size <= self.info.max_threads_per_block]

@@ -9,8 +9,8 @@ from attrs import frozen
 from spoc.compiler.plan import Slot
 from spoc.compiler.source import Source
 from spoc.ops.core.case import Candidate, Case, Params, ceil_div
-from spoc.ops.core.kernel_target import Setting
-from spoc.ops.core.plan_builder import Draft, Traits
+from spoc.ops.core.kernel_target import KernelTarget
+from spoc.ops.core.plan_builder import PlanBuilder, Traits
 
 
 @frozen
@@ -21,14 +21,14 @@ class PerElement:
     name: str
     defines: Mapping[str, Any]
 
-    def candidates(self, case: Case, setting: Setting) -> Iterator[Candidate]:
-        for rank, threads in enumerate(setting.blocks_up_to((256, 128, 512, 64))):
-            if setting.switches.guards or math.prod(case.shapes[0]) % threads == 0:
+    def candidates(self, case: Case, target: KernelTarget) -> Iterator[Candidate]:
+        for rank, threads in enumerate(target.blocks_up_to((256, 128, 512, 64))):
+            if target.switches.guards or math.prod(case.shapes[0]) % threads == 0:
                 yield Candidate(rank, {"THREADS": threads})
 
-    def launch(self, draft: Draft, case: Case, params: Params) -> None:
+    def launch(self, builder: PlanBuilder, case: Case, params: Params) -> None:
         count, threads = math.prod(case.shapes[0]), params["THREADS"]
-        draft.launch(
+        builder.launch(
             self.source,
             self.name,
             {**self.defines, **params},

@@ -11,7 +11,7 @@ from spoc.compiler.plan import Launch, Plan, Slot
 from spoc.compiler.source import Source, read_source
 from spoc.errors import ArgumentError
 from spoc.ops.core.case import Case, Params
-from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.kernel_target import KernelTarget
 
 _BLOCKS = Path(__file__).parent.with_name("blocks")
 
@@ -29,19 +29,19 @@ def source_beside(module_file: str, name: str) -> Source:
     return read_source(Path(module_file).with_name(name), "", [_BLOCKS])
 
 
-class Draft:
+class PlanBuilder:
     main: Launch
     traits: Traits
 
-    def __init__(self, case: Case, setting: Setting) -> None:
-        self.setting, switches = setting, setting.switches
+    def __init__(self, case: Case, target: KernelTarget) -> None:
+        self.target, switches = target, target.switches
         self._launches: list[Launch] = []
         self._scratch: list[tuple[int, str]] = []
-        self._options = attrs.evolve(setting.options, index_bits=_index_bits(case, switches.index_bits))
+        self._options = attrs.evolve(target.options, index_bits=_index_bits(case, switches.index_bits))
         self._dtype = {case.dtype.upper(): 1}
         self._switches = {
-            "SIMD": setting.is_cpu,
-            "SHUFFLES": setting.has_shuffles,
+            "SIMD": target.is_cpu,
+            "SHUFFLES": target.has_shuffles,
             "GUARDS": switches.guards,
             "TAIL_SPLIT": switches.tail_split,
             "ASYNC_COPY": switches.async_copy,
@@ -67,7 +67,7 @@ class Draft:
         """The launch that has `traits` is the main one."""
         used = {name: value for name, value in self._switches.items() if name in source.text}
         step = Launch(
-            source=self.setting.lower(source),
+            source=self.target.lower(source),
             name=name,
             defines={**self._dtype, **used, **defines},
             args=args,
@@ -94,9 +94,9 @@ def _index_bits(case: Case, asked: int | None) -> int:
     return asked or (32 if case.reach < 2**31 else 64)
 
 
-def draft_for(case: Case, setting: Setting, params: Params) -> Draft:
-    draft, strategies = Draft(case, setting), case.strategies(setting)
-    strategy = strategies[params["KERNEL"]] if "KERNEL" in params else next(iter(strategies.values()))
+def builder_for(case: Case, target: KernelTarget, params: Params) -> PlanBuilder:
+    builder, variants = PlanBuilder(case, target), case.variants(target)
+    variant = variants[params["KERNEL"]] if "KERNEL" in params else next(iter(variants.values()))
     # In a space of several kernels, each has zeros for the others' parameters.
-    strategy.launch(draft, case, {name: value for name, value in params.items() if name != "KERNEL"})
-    return draft
+    variant.launch(builder, case, {name: value for name, value in params.items() if name != "KERNEL"})
+    return builder

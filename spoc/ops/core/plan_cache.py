@@ -16,12 +16,12 @@ from spoc.tuning import Problem, TuningConfig
 from spoc.tuning.engine import Engine
 from spoc.tuning.records import Params
 
-_MOST_REMEMBERED = 1024
+_MAX_REMEMBERED = 1024
 # How soon another process's tuning is noticed.
-_LOOK_AGAIN_SECS = 1.0
+_POLL_SECS = 1.0
 
 
-class _Choice(NamedTuple):
+class _CachedPlan(NamedTuple):
     params: Params
     plan: LoadedPlan
     is_tuned: bool
@@ -29,13 +29,13 @@ class _Choice(NamedTuple):
     look_again_at: float
 
 
-class Choices:
+class PlanCache:
     """What each recent call ran, so that a repeat touches neither the store nor the compiler."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
         self._default_engines: dict[Path, Engine] = {}
-        self._choices: dict[Hashable, _Choice] = {}
+        self._plans: dict[Hashable, _CachedPlan] = {}
         self._lock = threading.Lock()
 
     def engine(self, tuner: object) -> Engine:
@@ -64,7 +64,7 @@ class Choices:
     ) -> LoadedPlan:
         engine = self.engine(tuner)
         key, now = (call, engine.config.cache_dir, engine.config.min_improvement_threshold), time.monotonic()
-        last = self._choices.get(key)
+        last = self._plans.get(key)
         if last and last.generation == engine._store.generation and now < last.look_again_at and last.is_tuned >= tune:
             return last.plan
         problem, generation = describe(), engine._store.generation
@@ -80,8 +80,8 @@ class Choices:
             else load_shown(self._device, plan(params), engine.config.cache_dir)
         )
         with self._lock:
-            if len(self._choices) >= _MOST_REMEMBERED:
-                del self._choices[next(iter(self._choices))]
-            look_again_at = math.inf if stored else now + _LOOK_AGAIN_SECS
-            self._choices[key] = _Choice(params, loaded, stored is not None, generation, look_again_at)
+            if len(self._plans) >= _MAX_REMEMBERED:
+                del self._plans[next(iter(self._plans))]
+            look_again_at = math.inf if stored else now + _POLL_SECS
+            self._plans[key] = _CachedPlan(params, loaded, stored is not None, generation, look_again_at)
         return loaded

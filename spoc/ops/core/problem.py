@@ -18,11 +18,11 @@ from spoc.errors import OutOfMemoryError
 from spoc.memory.dtypes import device_dtype
 from spoc.memory.pool import check_fits
 from spoc.ops.core.case import Case, Params
-from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.operation import KernelParams, Operation
-from spoc.ops.core.plan_builder import draft_for
-from spoc.ops.core.ranking import space_and_favourites
-from spoc.ops.core.switching import identity_of, load_shown, setting_for, warn_for_operation
+from spoc.ops.core.plan_builder import builder_for
+from spoc.ops.core.ranking import space_and_first_candidates
+from spoc.ops.core.switching import identity_of, kernel_target_for, load_shown, warn_for_operation
 from spoc.protocol import DeviceKind, Flag
 from spoc.text import format_bytes
 from spoc.tuning import Problem, Trial
@@ -36,31 +36,31 @@ def _typical(values: NDArray[Any]) -> float:
     return float(np.abs(values.reshape(-1)[:4096].astype(np.float64)).mean())
 
 
-class OperationTarget:
+class TunableOperation:
     is_verified, is_callable = True, False
 
-    def __init__(self, case: Case, setting: Setting, default: Params, options: list[Any]) -> None:
-        self.case, self.setting, self._default, self._options = case, setting, default, options
+    def __init__(self, case: Case, target: KernelTarget, default: Params, options: list[Any]) -> None:
+        self.case, self.target, self._default, self._options = case, target, default, options
         self.name = self.operation = str(case.operation)
         self.arguments = case.label
 
     def family(self, device: Device) -> object:
-        return [draft_for(self.case, self.setting, self._default).main.source.text, self.case.dtype]
+        return [builder_for(self.case, self.target, self._default).main.source.text, self.case.dtype]
 
     def identity(self, device: Device) -> object:
         return [self.arguments, *self._options]
 
     def geometry(self, params: Params) -> dict[str, Any]:
-        main = draft_for(self.case, self.setting, params).main
+        main = builder_for(self.case, self.target, params).main
         block = as_dim3("block", main.block, 1)
         return {"block_size": block, "grid_size": as_dim3("grid", main.grid, 0), "threads_per_block": math.prod(block)}
 
     def candidate(self, device: Device, params: Params) -> Plan:
-        return draft_for(self.case, self.setting, params).plan
+        return builder_for(self.case, self.target, params).plan
 
     def workload(self) -> KernelWorkload:
         inputs, expected, tolerance = self.case.example(np.random.default_rng(0))
-        if (Flag.FAST_MATH, True) in self.setting.options.flags and tolerance.rtol:
+        if (Flag.FAST_MATH, True) in self.target.options.flags and tolerance.rtol:
             tolerance = Tolerance(
                 tolerance.rtol + _FAST_MATH_ERROR, (tolerance.atol or 0) + _FAST_MATH_ERROR * _typical(expected)
             )
@@ -76,7 +76,7 @@ class OperationTarget:
             operation=Operation(name) if name in list(Operation) else name,
             estimated_time_us=1000 * (winner.time_ms or math.nan),
             params=dict(winner.params),
-            **draft_for(self.case, self.setting, winner.params).traits._asdict(),
+            **builder_for(self.case, self.target, winner.params).traits._asdict(),
             **self.geometry(winner.params),
         )
 
@@ -85,10 +85,10 @@ def problem_of(device: Device, case: Case) -> Problem:
     """Under the current `PassContext`."""
     context = PassContext.current()
     warn_for_operation(case, device.info, context, device._compiler if isinstance(device, Device) else None)
-    case, setting = case.as_tuned(), setting_for(device.info, context)
-    space, favourites = space_and_favourites(case, setting)
-    target = OperationTarget(case, setting, favourites[0], identity_of(case, device.info, context))
-    return Problem._of(target, space, favourites)
+    case, target = case.as_tuned(), kernel_target_for(device.info, context)
+    space, first_candidates = space_and_first_candidates(case, target)
+    tunable = TunableOperation(case, target, first_candidates[0], identity_of(case, device.info, context))
+    return Problem._of(tunable, space, first_candidates)
 
 
 def check_can_tune(device: Device, case: Case) -> None:

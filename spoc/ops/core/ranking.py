@@ -5,39 +5,39 @@ from collections.abc import Hashable
 
 from spoc.errors import ArgumentError
 from spoc.ops.core.case import Candidate, Case, Params
-from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.kernel_target import KernelTarget
 from spoc.tuning import Space
 
-_LARGEST_SPACE, _MOST_OF_A_KIND = 300, 20
+_MAX_SPACE_SIZE, _MAX_OF_A_KIND = 300, 20
 _KINDS_TRIED_FIRST, _DETAILS_TRIED_FIRST = 12, 6
 
 
-def candidates_of(case: Case, setting: Setting) -> list[Candidate]:
+def candidates_of(case: Case, target: KernelTarget) -> list[Candidate]:
     """Every valid one, the most promising first, all with the same names."""
-    strategies = case.strategies(setting)
-    found = {name: list(strategy.candidates(case, setting)) for name, strategy in strategies.items()}
+    variants = case.variants(target)
+    found = {name: list(variant.candidates(case, target)) for name, variant in variants.items()}
     names = {name: 0 for some in found.values() if some for name in some[0].params}
     candidates = [
-        Candidate(cost, {"KERNEL": name, **names, **params} if len(strategies) > 1 else params, (name, kind))
+        Candidate(cost, {"KERNEL": name, **names, **params} if len(variants) > 1 else params, (name, kind))
         for name, some in found.items()
         for cost, params, kind in some
     ]
     if not candidates:
         cause = (
             "With tl.disable_safe_memory_legalize, tiles must divide the shape. Pad it, or unset that key."
-            if not setting.switches.guards
+            if not target.switches.guards
             else "Its blocks are too small. Use another device."
         )
-        raise ArgumentError(f"No kernel on {setting.info.id} fits {case.operation} {case.label}. {cause}")
+        raise ArgumentError(f"No kernel on {target.info.id} fits {case.operation} {case.label}. {cause}")
     return sorted(candidates, key=lambda candidate: candidate.cost)
 
 
 @functools.lru_cache(maxsize=256)
-def space_and_favourites(case: Case, setting: Setting) -> tuple[Space, list[Params]]:
+def space_and_first_candidates(case: Case, target: KernelTarget) -> tuple[Space, list[Params]]:
     by_kind: dict[Hashable, list[Params]] = {}
     rows: list[Params] = []
-    for _, params, kind in candidates_of(case, setting):
-        if len(rows) < _LARGEST_SPACE and len(by_kind.setdefault(kind, [])) < _MOST_OF_A_KIND:
+    for _, params, kind in candidates_of(case, target):
+        if len(rows) < _MAX_SPACE_SIZE and len(by_kind.setdefault(kind, [])) < _MAX_OF_A_KIND:
             by_kind[kind].append(params)
             rows.append(params)
     leaders = [some[0] for some in by_kind.values()][:_KINDS_TRIED_FIRST]

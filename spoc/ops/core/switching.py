@@ -14,9 +14,9 @@ from spoc.compiler.plan import LoadedPlan, Plan, load_plan
 from spoc.device import Device
 from spoc.errors import ArgumentError
 from spoc.ops.core.case import Case
-from spoc.ops.core.kernel_target import Setting, Switches
-from spoc.ops.core.plan_builder import draft_for
-from spoc.ops.core.ranking import candidates_of, space_and_favourites
+from spoc.ops.core.kernel_target import KernelTarget, Switches
+from spoc.ops.core.plan_builder import builder_for
+from spoc.ops.core.ranking import candidates_of, space_and_first_candidates
 from spoc.protocol import COMPILER, DeviceInfo
 
 _SWITCH_OF = {
@@ -32,31 +32,31 @@ _SWITCH_OF = {
 }
 
 
-def setting_for(info: DeviceInfo, context: PassContext, alignments: tuple[int, ...] = ()) -> Setting:
+def kernel_target_for(info: DeviceInfo, context: PassContext, alignments: tuple[int, ...] = ()) -> KernelTarget:
     switches = Switches(
         index_bits=context.config.get(Key.TL_CONFIG_INDEX_BITWIDTH),
         alignment=context[Key.TL_DYNAMIC_ALIGNMENT],
         **{name: context[key] == key.default for key, name in _SWITCH_OF.items()},  # each is on by default
     )
-    return Setting(info, switches, alignments, options_of(context), functools.partial(lowered, context=context))
+    return KernelTarget(info, switches, alignments, options_of(context), functools.partial(lowered, context=context))
 
 
-def _outcome(case: Case, setting: Setting) -> Hashable:
+def _outcome(case: Case, target: KernelTarget) -> Hashable:
     """The candidates, and the launches of each kernel's best."""
     try:
-        every = [candidate.params for candidate in candidates_of(case, setting)]
+        every = [candidate.params for candidate in candidates_of(case, target)]
     except ArgumentError:
         return None
     leaders = {params.get("KERNEL"): params for params in reversed(every)}.values()
     return repr(
-        [every, [step.defines for params in leaders for step in draft_for(case, setting, params).plan.launches]]
+        [every, [step.defines for params in leaders for step in builder_for(case, target, params).plan.launches]]
     )
 
 
 @functools.lru_cache(maxsize=256)
 def _idle_switches(case: Case, info: DeviceInfo, keys: tuple[Key, ...]) -> dict[Key, str]:
     """A switch is idle if turning it off, by itself, changes nothing."""
-    plain, reason = Setting(info), f"{case.operation} in {case.dtype} has nothing on {info.id} that it switches"
+    plain, reason = KernelTarget(info), f"{case.operation} in {case.dtype} has nothing on {info.id} that it switches"
     idle = [Key.TL_DYNAMIC_ALIGNMENT] if plain.is_cpu else []
     switched = [key for key in keys if key in _SWITCH_OF]
     unswitched = _outcome(case, plain) if switched else None
@@ -70,9 +70,9 @@ def _idle_switches(case: Case, info: DeviceInfo, keys: tuple[Key, ...]) -> dict[
 def identity_of(case: Case, info: DeviceInfo, context: PassContext) -> list[Any]:
     """What of a context can change the winner. Line information must not, or a profiler would see another kernel."""
     idle = [*_idle_switches(case, info, tuple(context.config)), Key.TIR_ENABLE_DEBUG] if context.config else []
-    setting = setting_for(info, context._without(idle))
-    bits = 64 if case.reach >= 2**31 else setting.switches.index_bits or 32
-    switches, options = attrs.evolve(setting.switches, index_bits=bits), attrs.evolve(setting.options, index_bits=32)
+    target = kernel_target_for(info, context._without(idle))
+    bits = 64 if case.reach >= 2**31 else target.switches.index_bits or 32
+    switches, options = attrs.evolve(target.switches, index_bits=bits), attrs.evolve(target.options, index_bits=32)
     return [attrs.asdict(switches), *options.identity]
 
 
@@ -87,7 +87,7 @@ def load_shown(device: Device, plan: Plan, cache_dir: Path) -> LoadedPlan:
 
 def warn_for_operation(case: Case, info: DeviceInfo, context: PassContext, compiler: COMPILER | None) -> None:
     if context.config:
-        setting = setting_for(info, context)
-        _, favourites = space_and_favourites(case, setting)
-        source = draft_for(case, setting, favourites[0]).main.source
+        target = kernel_target_for(info, context)
+        _, first_candidates = space_and_first_candidates(case, target)
+        source = builder_for(case, target, first_candidates[0]).main.source
         warn_of_idle_keys(context, source.text, compiler, _idle_switches(case, info, tuple(context.config)))

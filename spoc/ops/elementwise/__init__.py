@@ -11,8 +11,8 @@ from attrs import frozen
 
 from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.ops.core.calling import Call, is_number
-from spoc.ops.core.case import ANY_RANK, ROUNDING, Case, Definition, Example, Shape, Strategy, repeated
-from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.case import ANY_RANK, ROUNDING, Case, Definition, Example, KernelVariant, Shape, repeated
+from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.operation import Operation
 from spoc.ops.elementwise import fused
 from spoc.ops.elementwise.expression import to_c
@@ -52,7 +52,7 @@ class Elementwise(Case):
     def as_tuned(self) -> "Elementwise":
         return _case_for(self.shape, self.dtype)
 
-    def strategies(self, setting: Setting) -> Mapping[str, Strategy]:
+    def variants(self, target: KernelTarget) -> Mapping[str, KernelVariant]:
         return {"fused": fused}
 
     def example(self, rng: np.random.Generator) -> Example:

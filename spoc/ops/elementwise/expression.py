@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from spoc.errors import ArgumentError
 
-_LONGEST = 10_000
+_MAX_LENGTH = 10_000
 _ONE_TO_ONE = """exp exp2 expm1 log log2 log10 log1p sqrt rsqrt cbrt sin cos tan asin acos atan sinh cosh tanh
     asinh acosh atanh erf erfc floor ceil trunc"""
 # By name: the function of elementwise.cl or of C, and its count of arguments.
@@ -116,8 +116,10 @@ def _literal(number: float) -> str:
 @functools.lru_cache(maxsize=1024)
 def to_c(text: str, names: tuple[str, ...]) -> str:
     """Statements that compute `answer` from `operand_0` and on, which stand for `names`."""
-    if len(text) > _LONGEST:
-        raise ArgumentError(f"elementwise: the expression is over {_LONGEST} characters. Split it into several calls.")
+    if len(text) > _MAX_LENGTH:
+        raise ArgumentError(
+            f"elementwise: the expression is over {_MAX_LENGTH} characters. Split it into several calls."
+        )
     writer = _Writer(f"({text}\n)", names, [])  # in brackets, it may span lines
     try:
         ast.parse(" ".join(text.split()), mode="eval")

@@ -13,8 +13,8 @@ from spoc.compiler.plan import Slot
 from spoc.compiler.source import Source
 from spoc.ops.core import rows
 from spoc.ops.core.case import Candidate, Params, Shape, ceil_div
-from spoc.ops.core.kernel_target import Setting
-from spoc.ops.core.plan_builder import Draft, Traits, source_beside
+from spoc.ops.core.kernel_target import KernelTarget
+from spoc.ops.core.plan_builder import PlanBuilder, Traits, source_beside
 from spoc.ops.core.tables import distance, table_beside
 
 if TYPE_CHECKING:
@@ -23,14 +23,12 @@ if TYPE_CHECKING:
 Y = Slot(0)
 
 
-def candidates(case: Elementwise, setting: Setting) -> Iterator[Candidate]:
-    table = table_beside(rows.__file__)["elementwise"]["cpu" if setting.is_cpu else "gpu"]
-    width = setting.pack_width(case.item_bytes, (), ())
-    for threads, each, steps in itertools.product(
-        setting.blocks_up_to(table["threads"]), table["each"], table["steps"]
-    ):
-        if setting.switches.guards or case.count % (threads * each * width) == 0:
-            cost = rows.idleness(setting, table, ceil_div(case.count, threads * each * steps * width), threads)
+def candidates(case: Elementwise, target: KernelTarget) -> Iterator[Candidate]:
+    table = table_beside(rows.__file__)["elementwise"]["cpu" if target.is_cpu else "gpu"]
+    width = target.pack_width(case.item_bytes, (), ())
+    for threads, each, steps in itertools.product(target.blocks_up_to(table["threads"]), table["each"], table["steps"]):
+        if target.switches.guards or case.count % (threads * each * width) == 0:
+            cost = rows.idleness(target, table, ceil_div(case.count, threads * each * steps * width), threads)
             cost *= distance(table, bytes_in_flight=each * width * case.item_bytes, block=threads, steps=steps)
             yield Candidate(cost, {"THREADS": threads, "EACH": each, "STEPS": steps}, (each, steps))
 
@@ -53,17 +51,17 @@ def _source(case: Elementwise) -> Source:
     return attrs.evolve(template, text="".join(f"#define {line}\n" for line in lines) + template.text)
 
 
-def launch(draft: Draft, case: Elementwise, params: Params) -> None:
+def launch(builder: PlanBuilder, case: Elementwise, params: Params) -> None:
     is_flat, length = len(case.shape) == 1, case.shape[-1]
     operands = [Slot(1 + n) for n in range(len(case.arrays) + case.numbers)]
     in_packs = [slot for slot, shape in zip(operands, case.arrays, strict=False) if shape[-1] > 1]
-    width = draft.setting.pack_width(case.item_bytes, () if is_flat else [length], [Y, *in_packs])
+    width = builder.target.pack_width(case.item_bytes, () if is_flat else [length], [Y, *in_packs])
     packs = case.count // length * ceil_div(length, width)
     whole_packs = packs if length % width == 0 else packs - 1 if is_flat else 0
     defines = {**params, "VECTOR_WIDTH": width, "RAGGED": length % width > 0}
     # Broadcasting can cut rows into packs that the winner's steps do not divide.
     defines |= {} if is_flat else {"ROW_LENGTH": length, "GUARDS": 1}
-    draft.launch(
+    builder.launch(
         _source(case),
         "elementwise",
         defines,

@@ -7,8 +7,8 @@ import attrs
 import numpy as np
 from attrs import frozen
 
-from spoc.ops.core.case import Example, Shape, Strategy, repeated, times
-from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.case import Example, KernelVariant, Shape, repeated, times
+from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.operation import Operation
 from spoc.ops.matmul import hopper, register_tiled, shared_tiled, tensor_core
 from spoc.ops.matmul.product import PLAIN, Product
@@ -44,12 +44,12 @@ class Matmul(Product):
     def as_tuned(self) -> "Matmul":
         return attrs.evolve(self, epilogue=PLAIN)
 
-    def strategies(self, setting: Setting) -> Mapping[str, Strategy]:
-        if setting.is_cpu:
+    def variants(self, target: KernelTarget) -> Mapping[str, KernelVariant]:
+        if target.is_cpu:
             return {"register_tiled": register_tiled}
-        if not setting.has_tensor_cores or not (self.item_bytes == 2 or self.tf32):
+        if not target.has_tensor_cores or not (self.item_bytes == 2 or self.tf32):
             return {"shared_tiled": shared_tiled}
-        found: dict[str, Strategy] = {"hopper": hopper} if setting.has_wgmma else {}
+        found: dict[str, KernelVariant] = {"hopper": hopper} if target.has_wgmma else {}
         # For a skinny or small product, repacking can cost more than tensor cores save.
         return found | {"tensor_core": tensor_core} | ({"shared_tiled": shared_tiled} if self.unaligned_bytes else {})
 

@@ -7,15 +7,15 @@ from typing import Any
 from spoc.compiler.arguments import Packed
 from spoc.compiler.plan import TensorMap
 from spoc.ops.core.case import Candidate, Params, ceil_div, not_far_past
-from spoc.ops.core.kernel_target import Setting
-from spoc.ops.core.plan_builder import Draft, Traits, source_beside
+from spoc.ops.core.kernel_target import KernelTarget
+from spoc.ops.core.plan_builder import PlanBuilder, Traits, source_beside
 from spoc.ops.matmul.product import Launching, Matrices, Product, Windows, estimate
 from spoc.ops.matmul.repack import loadable, with_whole_chunks
 from spoc.protocol import TensorLayout
 
 _ROW_BYTES = 128
-_MOST_SUMS = 192
-_MOST_STAGES = 8
+_MAX_SUMS = 192
+_MAX_STAGES = 8
 _NO_MAP = Packed(128)
 # Each is tried by itself, against a candidate that has every feature.
 _VARIATIONS: tuple[dict[str, int], ...] = (
@@ -52,17 +52,17 @@ def _corners(windows: Windows) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return (-pad_x, -pad_y), (pad_x - taps_x + 1, pad_y - taps_y + 1)
 
 
-def _is_valid(case: Product, setting: Setting, params: Params) -> bool:
+def _is_valid(case: Product, target: KernelTarget, params: Params) -> bool:
     sums = params["TILE_M"] * params["TILE_N"] // (128 * params["CONSUMERS"])
     is_alone = params["CLUSTER_M"] == params["CLUSTER_N"] == 1
     is_specialised = params["TMA"] and params["PRODUCER"]
     return bool(
-        (params["TMA"] or (params["PRODUCER"] and setting.switches.async_copy and not case.tf32))
+        (params["TMA"] or (params["PRODUCER"] and target.switches.async_copy and not case.tf32))
         and (is_specialised or (is_alone and sums <= 128))
         and (params["CLUSTER_M"] == 1 or case.m > params["TILE_M"])
         and (params["CLUSTER_N"] == 1 or (case.n > params["TILE_N"] and case.windows is None))
         and params["STAGES"] >= 3
-        and case.suits(setting, params)
+        and case.suits(target, params)
     )
 
 
@@ -71,29 +71,29 @@ def _tiles(case: Product) -> Iterator[dict[str, int]]:
         not_far_past(case.m, (64, 128, 256)), not_far_past(case.n, range(32, 257, 32))
     ):
         consumers = 1 if tile_m == 64 else 2
-        if tile_m * tile_n <= _MOST_SUMS * 128 * consumers:
+        if tile_m * tile_n <= _MAX_SUMS * 128 * consumers:
             yield {"TILE_M": tile_m, "TILE_N": tile_n, "TILE_K": _ROW_BYTES // case.item_bytes, "CONSUMERS": consumers}
 
 
-def candidates(case: Product, setting: Setting) -> Iterator[Candidate]:
+def candidates(case: Product, target: KernelTarget) -> Iterator[Candidate]:
     case = with_whole_chunks(case)
     if max(case.m, case.n, case.k) >= 2**31 - 512:  # TMA's coordinates have 32 bits
         return
-    features = {"TMA": int(setting.has_tma and _can_use_tma(case)), "PRODUCER": int(setting.switches.warp_specialized)}
+    features = {"TMA": int(target.has_tma and _can_use_tma(case)), "PRODUCER": int(target.switches.warp_specialized)}
     for tile in _tiles(case):
-        for parts, (down, across) in itertools.product(case.splits(setting, tile), ((1, 1), (2, 1), (1, 2))):
+        for parts, (down, across) in itertools.product(case.splits(target, tile), ((1, 1), (2, 1), (1, 2))):
             full = tile | features | {"SPLIT_K": parts, "CLUSTER_M": down, "CLUSTER_N": across, "BAND": 16}
-            full |= {"STAGED": int(case.item_bytes == 2 and parts == 1), "PERSISTENT": 1, "STAGES": _MOST_STAGES}
-            has_waves, seen = case.blocks(full) > setting.info.compute_units, []
+            full |= {"STAGED": int(case.item_bytes == 2 and parts == 1), "PERSISTENT": 1, "STAGES": _MAX_STAGES}
+            has_waves, seen = case.blocks(full) > target.info.compute_units, []
             for change in _VARIATIONS:
                 params = full | change
-                while _shared_bytes(params) > setting.info.max_shared_bytes:
+                while _shared_bytes(params) > target.info.max_shared_bytes:
                     params["STAGES"] -= 1
                 if not has_waves:  # then these change nothing
                     params |= {"PERSISTENT": 1, "BAND": 16}
-                if params not in seen and _is_valid(case, setting, params):
+                if params not in seen and _is_valid(case, target, params):
                     seen.append(params)
-                    yield estimate("hopper", case, setting, params)
+                    yield estimate("hopper", case, target, params)
 
 
 def _map(case: Product, x: Matrices, box: tuple[int, int]) -> TensorMap:
@@ -119,10 +119,10 @@ def _windows_map(case: Product, windows: Windows, a: Matrices, params: Params) -
     return TensorMap(a.slot, layout)
 
 
-def launch(draft: Draft, case: Product, params: Params) -> None:
-    case, a, b = loadable(draft, case)
-    common, down, across = Launching(draft, case, params, a, b), params["CLUSTER_M"], params["CLUSTER_N"]
-    is_aligned = draft.setting.has_aligned_rows(case.item_bytes, case.n, common.target)
+def launch(builder: PlanBuilder, case: Product, params: Params) -> None:
+    case, a, b = loadable(builder, case)
+    common, down, across = Launching(builder, case, params, a, b), params["CLUSTER_M"], params["CLUSTER_N"]
+    is_aligned = builder.target.has_aligned_rows(case.item_bytes, case.n, common.destination)
     maps: list[Any] = [_NO_MAP] * 3
     if params["TMA"]:
         maps[0] = (
@@ -132,12 +132,12 @@ def launch(draft: Draft, case: Product, params: Params) -> None:
         )
         maps[1] = _operand_map(case, b, params["TILE_N"], params["TILE_K"], down)
         if params["STAGED"] and is_aligned:
-            c = Matrices(common.target, case.batch, case.m, case.n, case.n, False)
+            c = Matrices(common.destination, case.batch, case.m, case.n, case.n, False)
             maps[2] = _map(case, c, (_strip(params), 16))
     items = case.blocks({**params, "TILE_M": params["TILE_M"] * down, "TILE_N": params["TILE_N"] * across})
     # No more blocks than the last wave needs: the others would only compete for the cache and for power.
-    waves = ceil_div(items, max(draft.setting.info.compute_units // (down * across), 1)) if params["PERSISTENT"] else 1
-    draft.launch(
+    waves = ceil_div(items, max(builder.target.info.compute_units // (down * across), 1)) if params["PERSISTENT"] else 1
+    builder.launch(
         source_beside(__file__, "hopper.cu"),
         "multiply",
         {name: value for name, value in common.defines.items() if name != "PERSISTENT"} | {"ALIGNED": is_aligned},

@@ -10,13 +10,13 @@ from attrs import frozen
 from spoc.checking.tolerance import Tolerance
 from spoc.compiler.plan import Slot
 from spoc.ops.core.case import ROUNDING, Candidate, Case, Params, ceil_div, round_up
-from spoc.ops.core.kernel_target import Setting
-from spoc.ops.core.plan_builder import Draft, source_beside
+from spoc.ops.core.kernel_target import KernelTarget
+from spoc.ops.core.plan_builder import PlanBuilder, source_beside
 from spoc.ops.core.tables import factor_for, table_beside
 
 C, A, B, BIAS, ALPHA, BETA = map(Slot, range(6))
 _ADDING_THREADS = 128
-_MOST_PARTIAL_SUMS = 1 << 24
+_MAX_PARTIAL_SUMS = 1 << 24
 
 
 @frozen(kw_only=True)
@@ -128,24 +128,24 @@ class Product(Case):
     def part_depth(self, params: Params) -> int:
         return int(round_up(ceil_div(self.k, params.get("SPLIT_K", 1)), params["TILE_K"]))
 
-    def splits(self, setting: Setting, tile: Params) -> Iterator[int]:
+    def splits(self, target: KernelTarget, tile: Params) -> Iterator[int]:
         """Splitting k pays only while the tiles alone leave the device partly idle."""
         yield 1
-        blocks, units = self.blocks(tile), setting.info.compute_units
+        blocks, units = self.blocks(tile), target.info.compute_units
         filling = {units * waves // blocks for waves in (1, 2, 4)} | {units // (2 * blocks), 2}
         for parts in sorted(filling if blocks < units else ()):
             depth = self.part_depth({**tile, "SPLIT_K": max(parts, 1)})
-            is_small = parts * self.batch * self.m * self.n <= _MOST_PARTIAL_SUMS
+            is_small = parts * self.batch * self.m * self.n <= _MAX_PARTIAL_SUMS
             if parts > 1 and depth >= 2 * tile["TILE_K"] and ceil_div(self.k, depth) == parts and is_small:
                 yield parts
             elif parts > 2 and depth >= 4 * tile["TILE_K"] and is_small and ceil_div(self.k, depth) not in filling:
                 filling.add(ceil_div(self.k, depth))  # fewer parts, of which none is empty
                 yield ceil_div(self.k, depth)
 
-    def suits(self, setting: Setting, params: Params) -> bool:
+    def suits(self, target: KernelTarget, params: Params) -> bool:
         tiles = (params["TILE_M"] * params.get("CLUSTER_M", 1), params["TILE_N"] * params.get("CLUSTER_N", 1))
         rests = self.m % tiles[0], self.n % tiles[1], self.k % params["TILE_K"]
-        return setting.switches.guards or not any(rests)
+        return target.switches.guards or not any(rests)
 
     def sum_tolerance(self) -> Tolerance:
         # A sum's error grows with the root of its length, as does the sum.
@@ -165,9 +165,9 @@ def _roughly_largest(*times: float) -> float:
     return float(sum(time**4 for time in times) ** 0.25)
 
 
-def estimate(kernel: str, case: Product, setting: Setting, params: dict[str, Any]) -> Candidate:
+def estimate(kernel: str, case: Product, target: KernelTarget, params: dict[str, Any]) -> Candidate:
     """Nanoseconds, by the model that defaults.toml describes."""
-    table, units = _table(kernel), setting.info.compute_units
+    table, units = _table(kernel), target.info.compute_units
     tile_m, tile_n, parts = params["TILE_M"], params["TILE_N"], params.get("SPLIT_K", 1)
     down, across, size, area = params.get("CLUSTER_M", 1), params.get("CLUSTER_N", 1), case.item_bytes, tile_m * tile_n
     waves = ceil_div(case.blocks({**params, "TILE_M": tile_m * down, "TILE_N": tile_n * across}) * down * across, units)
@@ -191,10 +191,10 @@ def estimate(kernel: str, case: Product, setting: Setting, params: dict[str, Any
 class Launching:
     """What every kernel's launch shares: product.h's macros and arguments, and adding up a split."""
 
-    def __init__(self, draft: Draft, case: Product, params: Params, a: Matrices, b: Matrices) -> None:
-        self._draft, self._case, self._parts = draft, case, params.get("SPLIT_K", 1)
+    def __init__(self, builder: PlanBuilder, case: Product, params: Params, a: Matrices, b: Matrices) -> None:
+        self._draft, self._case, self._parts = builder, case, params.get("SPLIT_K", 1)
         self._count = case.batch * case.m * case.n
-        self.target = draft.scratch(self._parts * self._count, case.real) if self._parts > 1 else C
+        self.destination = builder.scratch(self._parts * self._count, case.real) if self._parts > 1 else C
         self.defines = {
             "SPLIT_K": 1,
             **params,
@@ -205,16 +205,16 @@ class Launching:
             **(PLAIN if self._parts > 1 else case.epilogue).defines,
         }
         sizes = case.m, case.n, case.k, 0 if case.windows else a.pitch, b.pitch, a.stride, b.stride
-        self.args: tuple[Any, ...] = (self.target, a.slot, b.slot, BIAS, *sizes, ALPHA, BETA)
+        self.args: tuple[Any, ...] = (self.destination, a.slot, b.slot, BIAS, *sizes, ALPHA, BETA)
 
     def finish(self) -> None:
-        case, threads = self._case, min(_ADDING_THREADS, self._draft.setting.info.max_threads_per_block)
+        case, threads = self._case, min(_ADDING_THREADS, self._draft.target.info.max_threads_per_block)
         if self._parts > 1:
             self._draft.launch(
                 source_beside(__file__, "add_parts.cl"),
                 "add_parts",
                 {**case.epilogue.defines, "VECTOR_WIDTH": 1, "SPLIT_K": 1, "WINDOWS": 0},
-                (C, self.target, BIAS, self._count, case.m * case.n, case.n, self._parts, ALPHA, BETA),
+                (C, self.destination, BIAS, self._count, case.m * case.n, case.n, self._parts, ALPHA, BETA),
                 grid=ceil_div(self._count, threads),
                 block=threads,
             )

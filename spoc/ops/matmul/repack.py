@@ -5,7 +5,7 @@ import math
 import attrs
 
 from spoc.ops.core.case import ceil_div, round_up
-from spoc.ops.core.plan_builder import Draft, source_beside
+from spoc.ops.core.plan_builder import PlanBuilder, source_beside
 from spoc.ops.matmul.product import Matrices, Product
 
 _THREADS = 256
@@ -19,7 +19,7 @@ def with_whole_chunks(case: Product) -> Product:
     return attrs.evolve(case, windows=windows, k=math.prod(windows.taps) * windows.channels)
 
 
-def loadable(draft: Draft, case: Product) -> tuple[Product, Matrices, Matrices]:
+def loadable(builder: PlanBuilder, case: Product) -> tuple[Product, Matrices, Matrices]:
     chunk, operands = 16 // case.item_bytes, [case.a, case.b]
     if (windows := case.windows) is not None:
         pixels = windows.images * math.prod(windows.size), case.n * math.prod(windows.taps)
@@ -32,19 +32,19 @@ def loadable(draft: Draft, case: Product) -> tuple[Product, Matrices, Matrices]:
     args: list[object] = []
     chunks = 0
     for position, (given, turn) in enumerate(zip(operands, turns, strict=True)):
-        if not turn and draft.setting.has_aligned_rows(case.item_bytes, given.columns, given.slot):
+        if not turn and builder.target.has_aligned_rows(case.item_bytes, given.columns, given.slot):
             args += [None, None, 0, 1, 1]
             continue
         rows, columns = (given.columns, given.rows) if turn else (given.rows, given.columns)
         pitch = round_up(columns, chunk)
         size = given.count * rows * pitch
-        slot = draft.scratch(size, case.dtype)
+        slot = builder.scratch(size, case.dtype)
         operands[position] = Matrices(slot, given.count, rows, columns, pitch, given.is_k_major or turn)
         args += [slot, given.slot, size // chunk, rows, columns]
         chunks += size // chunk
     if chunks:
         source, defines = source_beside(__file__, "repack.cu"), {"TURN_A": turns[0], "TURN_B": turns[1]}
-        draft.launch(source, "repack", defines, tuple(args), grid=ceil_div(chunks, _THREADS), block=_THREADS)
+        builder.launch(source, "repack", defines, tuple(args), grid=ceil_div(chunks, _THREADS), block=_THREADS)
     a, b = operands
     if windows is not None:
         case = with_whole_chunks(case)

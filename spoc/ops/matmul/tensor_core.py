@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator
 
 from spoc.ops.core.case import Candidate, Params, not_far_past
-from spoc.ops.core.kernel_target import Setting
-from spoc.ops.core.plan_builder import Draft, Traits, source_beside
+from spoc.ops.core.kernel_target import KernelTarget
+from spoc.ops.core.plan_builder import PlanBuilder, Traits, source_beside
 from spoc.ops.matmul.product import Launching, Product, estimate
 from spoc.ops.matmul.repack import loadable, with_whole_chunks
 
@@ -28,7 +28,7 @@ _WARPS = {
     (256, 64): (4, 1),
     (256, 128): (4, 2),
 }
-_MOST_COPIES = 16
+_MAX_COPIES = 16
 
 
 def _threads(params: Params) -> int:
@@ -39,27 +39,27 @@ def _stage_bytes(case: Product, params: Params) -> int:
     return int(case.item_bytes * params["TILE_K"] * (params["TILE_M"] + params["TILE_N"]))
 
 
-def candidates(case: Product, setting: Setting) -> Iterator[Candidate]:
+def candidates(case: Product, target: KernelTarget) -> Iterator[Candidate]:
     case = with_whole_chunks(case)
     heights = not_far_past(case.m, (32, 64, 128, 256) if case.transpose_a else (16, 32, 64, 128, 256))
     widths = not_far_past(case.n, (32, 64, 128, 256))
     for ((tile_m, tile_n), warps), row_bytes in itertools.product(_WARPS.items(), (64, 128, 256)):
         tile = {"TILE_M": tile_m, "TILE_N": tile_n, "TILE_K": row_bytes // case.item_bytes}
         tile |= {"WARPS_M": warps[0], "WARPS_N": warps[1]}
-        fits = tile_m in heights and tile_n in widths and case.suits(setting, tile)
-        if fits and _stage_bytes(case, tile) <= 16 * _MOST_COPIES * _threads(tile):
-            for parts, stages in itertools.product(case.splits(setting, tile), (3, 4, 6)):
-                if stages * _stage_bytes(case, tile) <= setting.info.max_shared_bytes:
-                    yield estimate("tensor_core", case, setting, tile | {"SPLIT_K": parts, "STAGES": stages})
+        fits = tile_m in heights and tile_n in widths and case.suits(target, tile)
+        if fits and _stage_bytes(case, tile) <= 16 * _MAX_COPIES * _threads(tile):
+            for parts, stages in itertools.product(case.splits(target, tile), (3, 4, 6)):
+                if stages * _stage_bytes(case, tile) <= target.info.max_shared_bytes:
+                    yield estimate("tensor_core", case, target, tile | {"SPLIT_K": parts, "STAGES": stages})
 
 
-def launch(draft: Draft, case: Product, params: Params) -> None:
-    case, a, b = loadable(draft, case)
-    common, chunk = Launching(draft, case, params, a, b), 16 // case.item_bytes
-    draft.launch(
+def launch(builder: PlanBuilder, case: Product, params: Params) -> None:
+    case, a, b = loadable(builder, case)
+    common, chunk = Launching(builder, case, params, a, b), 16 // case.item_bytes
+    builder.launch(
         source_beside(__file__, "tensor_core.cu"),
         "multiply",
-        common.defines | {"ALIGNED": draft.setting.has_aligned_rows(case.item_bytes, case.n, common.target)},
+        common.defines | {"ALIGNED": builder.target.has_aligned_rows(case.item_bytes, case.n, common.destination)},
         common.args,
         grid=case.blocks(params),
         block=_threads(params),

@@ -11,8 +11,8 @@ from attrs import frozen
 
 from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.ops.core.calling import Call
-from spoc.ops.core.case import ANY_RANK, ROUNDING, Case, Definition, Example, Shape, Strategy, repeated, times
-from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.case import ANY_RANK, ROUNDING, Case, Definition, Example, KernelVariant, Shape, repeated, times
+from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.operation import Operation
 from spoc.ops.core.per_element import PerElement
 from spoc.ops.core.plan_builder import source_beside
@@ -51,7 +51,7 @@ class Reduction(Case):
     def as_tuned(self) -> "Reduction":
         return attrs.evolve(self, kind="sum")
 
-    def strategies(self, setting: Setting) -> Mapping[str, Strategy]:
+    def variants(self, target: KernelTarget) -> Mapping[str, KernelVariant]:
         if self.inner > 1 and self.length <= _SHORT and self.length * self.inner <= _SHORT**2:
             sizes = {"LENGTH": self.length, "INNER": self.inner, "VECTOR_WIDTH": 1, "EACH": 1, "GROUPS": 1}
             defines = sizes | {self.kind.upper(): 1, "TO_PARTS": 0, "FROM_PARTS": 0}

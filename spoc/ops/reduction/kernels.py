@@ -9,32 +9,32 @@ from typing import TYPE_CHECKING, Any
 from spoc.compiler.plan import Slot
 from spoc.ops.core import rows
 from spoc.ops.core.case import Candidate, Params, ceil_div, not_far_past, round_up
-from spoc.ops.core.kernel_target import Setting
-from spoc.ops.core.plan_builder import Draft, Traits, source_beside
+from spoc.ops.core.kernel_target import KernelTarget
+from spoc.ops.core.plan_builder import PlanBuilder, Traits, source_beside
 from spoc.ops.core.tables import distance, table_beside
 
 if TYPE_CHECKING:
     from spoc.ops.reduction import Reduction
 
 Y, X = Slot(0), Slot(1)
-_MOST_SPANS = 64 * 256
+_MAX_SPANS = 64 * 256
 
 
-def _width(case: Reduction, setting: Setting) -> int:
+def _width(case: Reduction, target: KernelTarget) -> int:
     if case.inner > 1:
-        return setting.pack_width(case.item_bytes, [case.inner], [X])
-    return rows.row_pack_width(setting, case.item_bytes, case.length, (X,))
+        return target.pack_width(case.item_bytes, [case.inner], [X])
+    return rows.row_pack_width(target, case.item_bytes, case.length, (X,))
 
 
-def _shapes_of_block(case: Reduction, setting: Setting, width: int) -> Iterator[tuple[int, int, int]]:
+def _shapes_of_block(case: Reduction, target: KernelTarget, width: int) -> Iterator[tuple[int, int, int]]:
     """THREADS, GROUPS and PACKS."""
     if case.inner == 1:
-        yield from ((*pair, 1) for pair in rows.groupings(setting, case.outer, ceil_div(case.length, width)))
-    elif setting.is_cpu:
+        yield from ((*pair, 1) for pair in rows.groupings(target, case.outer, ceil_div(case.length, width)))
+    elif target.is_cpu:
         yield from ((1, 1, packs) for packs in not_far_past(ceil_div(case.inner, width), (1, 4, 8)))
     else:
         across = not_far_past(ceil_div(case.inner, width), (1, 2, 4, 8, 16, 32, 64, 128))
-        yield from ((block // n, n, 1) for n, block in itertools.product(across, setting.blocks_up_to((128, 256))))
+        yield from ((block // n, n, 1) for n, block in itertools.product(across, target.blocks_up_to((128, 256))))
 
 
 def _blocks(case: Reduction, params: Params, width: int, parts: int) -> int:
@@ -47,20 +47,20 @@ def _span(case: Reduction, params: Params, width: int) -> int:
     return int(params["THREADS"] * params["EACH"] * (width if case.inner == 1 else 1))
 
 
-def candidates(case: Reduction, setting: Setting) -> Iterator[Candidate]:
-    table = table_beside(rows.__file__)["reduction"]["cpu" if setting.is_cpu else "gpu"]
-    width = _width(case, setting)
-    for (threads, groups, packs), each in itertools.product(_shapes_of_block(case, setting, width), table["each"]):
+def candidates(case: Reduction, target: KernelTarget) -> Iterator[Candidate]:
+    table = table_beside(rows.__file__)["reduction"]["cpu" if target.is_cpu else "gpu"]
+    width = _width(case, target)
+    for (threads, groups, packs), each in itertools.product(_shapes_of_block(case, target, width), table["each"]):
         params = {"THREADS": threads, "GROUPS": groups, "PACKS": packs, "EACH": each}
         span, block = _span(case, params, width), threads * groups
         spans, strip = ceil_div(case.length, span), 1 if case.inner == 1 else groups * packs * width
         divides = case.length % span == case.inner % strip == 0
-        if (each > 1 and span >= 2 * case.length) or not (setting.switches.guards or divides):
+        if (each > 1 and span >= 2 * case.length) or not (target.switches.guards or divides):
             continue
-        for parts in rows.parts_for(setting, _blocks(case, params, width, 1), spans, _MOST_SPANS):
+        for parts in rows.parts_for(target, _blocks(case, params, width, 1), spans, _MAX_SPANS):
             moved = case.bytes_moved + (parts > 1) * 8 * case.outer * parts * case.inner
             cost = moved * (spans * span / case.length * round_up(case.inner, strip) / case.inner) ** 0.25
-            cost *= rows.idleness(setting, table, _blocks(case, params, width, parts), block)
+            cost *= rows.idleness(target, table, _blocks(case, params, width, parts), block)
             in_flight = each * packs * width * case.item_bytes
             cost *= distance(table, bytes_in_flight=in_flight, block=block, spans=ceil_div(spans, parts))
             run, whole = (threads * width, case.length) if case.inner == 1 else (strip, case.inner)
@@ -71,26 +71,32 @@ def candidates(case: Reduction, setting: Setting) -> Iterator[Candidate]:
             yield Candidate(cost, params | {"PARTS": parts}, (threads, parts == 1))
 
 
-def launch(draft: Draft, case: Reduction, params: Params) -> None:
-    setting, width = draft.setting, _width(case, draft.setting)
+def launch(builder: PlanBuilder, case: Reduction, params: Params) -> None:
+    target, width = builder.target, _width(case, builder.target)
     source = source_beside(__file__, "along_rows.cl" if case.inner == 1 else "down_columns.cl")
     part_length = min(round_up(ceil_div(case.length, params["PARTS"]), _span(case, params, width)), case.length)
     parts = ceil_div(case.length, part_length)
-    target = draft.scratch(case.outer * parts * case.inner, case.real) if parts > 1 else Y
+    destination = builder.scratch(case.outer * parts * case.inner, case.real) if parts > 1 else Y
 
     def add(shape: Params, width: int, ends: tuple[Slot, Slot], sizes: tuple[int, int, int], **more: Any) -> None:
         length, parts, part_length = sizes
         defines = {name: value for name, value in shape.items() if name != "PARTS"}
         defines |= {case.kind.upper(): 1, "VECTOR_WIDTH": width, "TO_PARTS": ends[0] != Y, "FROM_PARTS": ends[1] != X}
-        defines |= {"RAGGED": setting.is_cpu or (case.inner == 1 and case.length % width > 0)}
+        defines |= {"RAGGED": target.is_cpu or (case.inner == 1 and case.length % width > 0)}
         args = (*ends, case.outer, length, case.inner, parts, part_length, float(case.length))
         block = shape["THREADS"] * shape["GROUPS"]
-        draft.launch(source, "reduce", defines, args, grid=_blocks(case, shape, width, parts), block=block, **more)
+        builder.launch(source, "reduce", defines, args, grid=_blocks(case, shape, width, parts), block=block, **more)
 
-    is_shared = case.inner > 1 or params["THREADS"] > (32 if setting.has_shuffles else 1)
-    add(params, width, (target, X), (case.length, parts, part_length), traits=Traits(is_shared, params["EACH"], width))
+    is_shared = case.inner > 1 or params["THREADS"] > (32 if target.has_shuffles else 1)
+    add(
+        params,
+        width,
+        (destination, X),
+        (case.length, parts, part_length),
+        traits=Traits(is_shared, params["EACH"], width),
+    )
     if parts > 1:
-        block = 1 if setting.is_cpu else setting.blocks_up_to((64, 128, 256))[-1]
-        groups = 1 if setting.is_cpu else 8 if case.inner > 1 or parts <= 128 else 1
+        block = 1 if target.is_cpu else target.blocks_up_to((64, 128, 256))[-1]
+        groups = 1 if target.is_cpu else 8 if case.inner > 1 or parts <= 128 else 1
         shape = {"THREADS": block // groups, "GROUPS": groups, "PACKS": 1, "EACH": 4}
-        add(shape, 1, (Y, target), (parts, 1, parts))
+        add(shape, 1, (Y, destination), (parts, 1, parts))

@@ -10,8 +10,8 @@ from attrs import frozen
 from spoc.checking.tolerance import Tolerance
 from spoc.errors import ArgumentError
 from spoc.ops.core.calling import Call
-from spoc.ops.core.case import ANY_RANK, Case, Definition, Example, Shape, Strategy, repeated, times
-from spoc.ops.core.kernel_target import Setting
+from spoc.ops.core.case import ANY_RANK, Case, Definition, Example, KernelVariant, Shape, repeated, times
+from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.operation import Operation
 from spoc.ops.core.per_element import PerElement
 from spoc.ops.core.plan_builder import source_beside
@@ -42,7 +42,7 @@ class Transpose(Case):
     def flops(self) -> int:
         return 0
 
-    def strategies(self, setting: Setting) -> Mapping[str, Strategy]:
+    def variants(self, target: KernelTarget) -> Mapping[str, KernelVariant]:
         if self.batch > 1 and self.rows * self.columns <= _SMALLER_THAN_A_TILE:
             sizes = {"ROWS": self.rows, "COLUMNS": self.columns}
             return {"gather": PerElement(source_beside(__file__, "gather.cl"), "gather", sizes)}

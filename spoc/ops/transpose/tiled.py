@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from spoc.compiler.plan import Slot
 from spoc.ops.core import rows
 from spoc.ops.core.case import Candidate, Params, ceil_div, not_far_past
-from spoc.ops.core.kernel_target import Setting
-from spoc.ops.core.plan_builder import Draft, Traits, source_beside
+from spoc.ops.core.kernel_target import KernelTarget
+from spoc.ops.core.plan_builder import PlanBuilder, Traits, source_beside
 from spoc.ops.core.tables import distance, table_beside
 
 if TYPE_CHECKING:
@@ -18,47 +18,47 @@ if TYPE_CHECKING:
 
 Y, X = Slot(0), Slot(1)
 _SIDES = (2, 4, 8, 16, 32, 64, 128, 256, 512)
-_MOST_HELD = 64
+_MAX_HELD = 64
 
 
-def _width(case: Transpose, setting: Setting) -> int:
-    return 1 if setting.is_cpu else setting.pack_width(case.item_bytes, (case.rows, case.columns), (Y, X))
+def _width(case: Transpose, target: KernelTarget) -> int:
+    return 1 if target.is_cpu else target.pack_width(case.item_bytes, (case.rows, case.columns), (Y, X))
 
 
 def _blocks(case: Transpose, params: Params) -> int:
     return case.batch * ceil_div(case.rows, params["TILE_ROWS"]) * ceil_div(case.columns, params["TILE_COLUMNS"])
 
 
-def candidates(case: Transpose, setting: Setting) -> Iterator[Candidate]:
-    table, width = table_beside(rows.__file__)["transpose"]["cpu" if setting.is_cpu else "gpu"], _width(case, setting)
+def candidates(case: Transpose, target: KernelTarget) -> Iterator[Candidate]:
+    table, width = table_beside(rows.__file__)["transpose"]["cpu" if target.is_cpu else "gpu"], _width(case, target)
     sides = [not_far_past(size, [side for side in _SIDES if side >= width]) for size in (case.rows, case.columns)]
     for height, length in itertools.product(*sides):
         divides = case.rows % height == case.columns % length == 0
-        fits = height * (length + 2) * case.item_bytes <= setting.static_shared_bytes
-        if not fits or not (setting.switches.guards or divides):
+        fits = height * (length + 2) * case.item_bytes <= target.static_shared_bytes
+        if not fits or not (target.switches.guards or divides):
             continue
-        sizes = dict.fromkeys(min(n, height * length // width) for n in setting.blocks_up_to(table["threads"]))
+        sizes = dict.fromkeys(min(n, height * length // width) for n in target.blocks_up_to(table["threads"]))
         for threads, down_first in itertools.product(sizes, (1, 0)):
             held = height * length // threads
-            if setting.is_cpu or held <= _MOST_HELD:
+            if target.is_cpu or held <= _MAX_HELD:
                 params = {"TILE_ROWS": height, "TILE_COLUMNS": length, "THREADS": threads, "DOWN_FIRST": down_first}
                 cost = (_blocks(case, params) * height * length) ** 0.5
-                cost *= rows.idleness(setting, table, _blocks(case, params), threads) ** 0.5
+                cost *= rows.idleness(target, table, _blocks(case, params), threads) ** 0.5
                 cost *= distance(table, bytes_held=held * case.item_bytes, block=threads)
                 for side in (height, length):
                     cost *= distance(table, run_bytes=side * case.item_bytes)
                 yield Candidate(cost, params, (height, length))
 
 
-def launch(draft: Draft, case: Transpose, params: Params) -> None:
-    width = _width(case, draft.setting)
+def launch(builder: PlanBuilder, case: Transpose, params: Params) -> None:
+    width = _width(case, builder.target)
     packs = params["TILE_ROWS"] * params["TILE_COLUMNS"] // (params["THREADS"] * width)
-    draft.launch(
+    builder.launch(
         source_beside(__file__, "transpose.cl"),
         "transpose",
         {**params, "VECTOR_WIDTH": width},
         (Y, X, case.rows, case.columns),
         grid=_blocks(case, params),
         block=params["THREADS"],
-        traits=Traits(use_shared_memory=True, unroll_factor=1 if draft.setting.is_cpu else packs, vector_width=width),
+        traits=Traits(use_shared_memory=True, unroll_factor=1 if builder.target.is_cpu else packs, vector_width=width),
     )

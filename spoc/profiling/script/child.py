@@ -20,7 +20,7 @@ from spoc.profiling.script import wire
 
 # Often, since a wild write on a CPU device kills the process. A driver's trace costs more to flush.
 _PERIOD_SECS, _TRACE_PERIOD_SECS = 0.02, 0.1
-_LAST_WORDS_SECS = 2.0
+_LAST_SEND_TIMEOUT_SECS = 2.0
 
 
 class _Sender:
@@ -67,11 +67,11 @@ class _Sender:
                 self._described.add(device)
                 self._write({"device": attrs.asdict(describe_device(device))})
 
-    def send_now(self, patience_secs: float | None) -> None:
+    def send_now(self, timeout_secs: float | None) -> None:
         if self._pipe is not None:
             self._waiting.append(sent := threading.Event())
             self._wake.set()
-            sent.wait(patience_secs)
+            sent.wait(timeout_secs)
 
     def give_up(self) -> None:
         pipe, self._pipe = self._pipe if self._has_pipe() else None, None
@@ -91,10 +91,10 @@ class _Sender:
             return
         has_failed = hasattr(sys, "last_value")
         with contextlib.suppress(KeyboardInterrupt):
-            listening.stop_listening(self.post, listening.PATIENCE_AFTER_FAILURE_SECS if has_failed else math.inf)
+            listening.stop_listening(self.post, listening.AFTER_FAILURE_TIMEOUT_SECS if has_failed else math.inf)
         self.post({"ended": time.perf_counter_ns()})
         with contextlib.suppress(KeyboardInterrupt):
-            self.send_now(10 * _LAST_WORDS_SECS)
+            self.send_now(10 * _LAST_SEND_TIMEOUT_SECS)
         self.give_up()
 
 
@@ -110,16 +110,16 @@ def start(pipe: int, cupti: bool) -> None:
     threading.Thread(target=sender.run, name="spoc profile", daemon=True).start()
 
     def send_and_exit(status: int) -> NoReturn:
-        sender.send_now(_LAST_WORDS_SECS)
+        sender.send_now(_LAST_SEND_TIMEOUT_SECS)
         exit_now(status)
 
     def send_and_abort() -> NoReturn:
-        sender.send_now(_LAST_WORDS_SECS)
+        sender.send_now(_LAST_SEND_TIMEOUT_SECS)
         abort_now()
 
     def send_and_die(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)
-        sender.send_now(_LAST_WORDS_SECS)
+        sender.send_now(_LAST_SEND_TIMEOUT_SECS)
         signal.raise_signal(number)
 
     def leave_forked_child_alone() -> None:

@@ -12,7 +12,7 @@ from spoc.report.results import Results
 from spoc.report.strips import colour_of
 from spoc.tuning.records import Params, format_params
 
-_MOST_OF_A_PROFILE, _MOST = 12, 36
+_MAX_OF_A_PROFILE, _MOST = 12, 36
 _BINS = 40
 
 
@@ -58,7 +58,7 @@ def _histogram(axes: Axes, samples_ms: Sequence[float], colour: str) -> None:
 
 def draw(results: Results) -> Figure | None:
     every = _series(results)
-    shown = every[: _MOST_OF_A_PROFILE if results.profile else _MOST]
+    shown = every[: _MAX_OF_A_PROFILE if results.profile else _MOST]
     if not shown:
         return None
     figure, grid = panels(len(shown), 3, 1.9)

@@ -8,14 +8,14 @@ from matplotlib.figure import Figure
 
 from spoc.report.plots.style import INK, label, make_logarithmic, panels
 from spoc.report.results import Results
-from spoc.report.roofline import Point
+from spoc.report.roofline import RooflinePoint
 from spoc.report.strips import colour_of
 
-_MOST_NAMED = 14
+_MAX_NAMED = 14
 _MARKERS = "osD^"
 
 
-def _roof(point: Point) -> tuple[float, float]:
+def _roof(point: RooflinePoint) -> tuple[float, float]:
     """Rounded, so that points which got the same peaks by different divisions share one roof."""
     flops, bandwidth = (
         float(f"{(p or 0) / 1e9:.9g}") for p in (point.peak_flops_per_second, point.peak_bytes_per_second)
@@ -23,7 +23,7 @@ def _roof(point: Point) -> tuple[float, float]:
     return flops, bandwidth
 
 
-def _draw_device(axes: Axes, device: str, points: list[Point], colours: Mapping[str, int]) -> None:
+def _draw_device(axes: Axes, device: str, points: list[RooflinePoint], colours: Mapping[str, int]) -> None:
     roofs = sorted(set(map(_roof, points)), reverse=True)
     marks = [point.intensity for point in points] + [flops / bandwidth for flops, bandwidth in roofs]
     least, most = min(marks) / 4, max(marks) * 6
@@ -35,7 +35,7 @@ def _draw_device(axes: Axes, device: str, points: list[Point], colours: Mapping[
         flops, bandwidth = _roof(point)
         rate = point.flops_per_second / 1e9
         share = rate / min(flops, bandwidth * point.intensity)
-        name = f"{share:.0%} of the roof: {label(point.name.rpartition('::')[2], 36)}" if at < _MOST_NAMED else None
+        name = f"{share:.0%} of the roof: {label(point.name.rpartition('::')[2], 36)}" if at < _MAX_NAMED else None
         axes.plot(
             point.intensity,
             rate,
@@ -55,7 +55,7 @@ def _draw_device(axes: Axes, device: str, points: list[Point], colours: Mapping[
 
 
 def draw(results: Results) -> Figure | None:
-    by_device: dict[str, list[Point]] = {}
+    by_device: dict[str, list[RooflinePoint]] = {}
     for point in results._roofline:
         if all(_roof(point)):
             by_device.setdefault(point.device, []).append(point)

@@ -11,7 +11,7 @@ from spoc.report.plots.style import label, panels, unit_for
 from spoc.report.strips import COLOURS, GREY, colour_of, extent_ns, strips_of, titles_of
 
 _STEPS = 1200
-_MOST_STRIPS = 40
+_MAX_STRIPS = 40
 
 
 def draw(profile: Profile) -> Figure | None:
@@ -19,7 +19,7 @@ def draw(profile: Profile) -> Figure | None:
     if not len(timeline):
         return None
     every_strip, (first, last) = strips_of(timeline, _STEPS), extent_ns(timeline)
-    strips, named = every_strip[-_MOST_STRIPS:], profile.rows[: len(COLOURS)]
+    strips, named = every_strip[-_MAX_STRIPS:], profile.rows[: len(COLOURS)]
     unit, per_ms = unit_for((last - first) / 1e6)
     figure, (axes,) = panels(1, 1, 0.9 + 0.3 * len(strips) + 0.07 * len(named))
     palette = to_rgba_array([*COLOURS, GREY])

@@ -12,7 +12,7 @@ from spoc.report.strips import COLOURS, GREY
 from spoc.tuning import Trial, TuningResult
 
 _BLUE, _ORANGE, _GREEN, _RED = COLOURS[:4]
-_MOST_TICKS = 12
+_MAX_TICKS = 12
 
 
 def _time_axis(axes: Axes, result: TuningResult) -> float:
@@ -81,7 +81,7 @@ def draw_parameters(result: TuningResult) -> Figure | None:
         axes.plot(winner, (result.best.time_ms or 0) * per_ms, "*", color=_GREEN, markersize=12)
         if failed := [at for at, each in enumerate(times) if not each]:
             axes.plot(failed, [0.97] * len(failed), "x", color=_RED, transform=axes.get_xaxis_transform())
-        step = -(-len(groups) // _MOST_TICKS)
+        step = -(-len(groups) // _MAX_TICKS)
         ticks = [label(value, 12) for value in groups][::step]
         axes.set_xticks(range(0, len(groups), step), ticks, rotation=45 * (sum(map(len, ticks)) > 22))
         axes.set_xlim(-0.5, len(groups) - 0.5)

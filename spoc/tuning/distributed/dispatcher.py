@@ -1,7 +1,7 @@
-"""Tunes some problems on each kind of device in a fleet.
+"""Tunes some problems on each kind of device in a source.
 
 A free device takes the next problem, since a search learns most when it runs alone. When none is left, it joins
-the smallest team of its kind.
+the smallest group of its kind.
 """
 
 import concurrent.futures
@@ -20,15 +20,15 @@ from spoc.errors import SpocError, SpocWarning, TuningError, UnavailableError
 from spoc.text import printable
 from spoc.tuning.background import in_background
 from spoc.tuning.config import TuningConfig
-from spoc.tuning.distributed import devices as fleets
-from spoc.tuning.distributed.devices import Fleet, Member
-from spoc.tuning.distributed.group import Team
+from spoc.tuning.distributed import devices
+from spoc.tuning.distributed.devices import DeviceEntry, DeviceSource
+from spoc.tuning.distributed.group import DeviceGroup
 from spoc.tuning.result import TuningResult
 
 Task = TypeVar("Task")
 
-_LOOK_AGAIN_SECS = 0.05
-_ENDING_SECS = 3.0
+_POLL_SECS = 0.05
+_END_TIMEOUT_SECS = 3.0
 
 
 class Outcome(NamedTuple, Generic[Task]):
@@ -50,15 +50,19 @@ class _Kind(Generic[Task]):
 class _Job(Generic[Task]):
     task: Task
     kind: _Kind[Task]
-    team: Team
+    group: DeviceGroup
     tuning: Future[TuningResult]
 
 
 class Dispatcher(Generic[Task]):
     def __init__(
-        self, fleet: Fleet, config: TuningConfig, tasks: Sequence[Task], tune: Callable[[Task, Team], TuningResult]
+        self,
+        source: DeviceSource,
+        config: TuningConfig,
+        tasks: Sequence[Task],
+        tune: Callable[[Task, DeviceGroup], TuningResult],
     ) -> None:
-        self._fleet, self._config, self._tasks, self._tune = fleet, config, tasks, tune
+        self._source, self._config, self._tasks, self._tune = source, config, tasks, tune
         self._kinds: dict[str, _Kind[Task]] = {}
         self._jobs: list[_Job[Task]] = []
         self._changed = threading.Event()
@@ -74,34 +78,34 @@ class Dispatcher(Generic[Task]):
         try:
             while True:
                 self._changed.clear()
-                members = self._fleet.members()
-                self._take_note(members)
+                entries = self._source.entries()
+                self._take_note(entries)
                 yield from self._finished()
-                yield from self._give_up(members)
-                busy = {member for job in self._jobs for member in job.team.members}
-                for member in members:
-                    if member not in busy:
-                        self._place(member, members)
+                yield from self._give_up(entries)
+                busy = {entry for job in self._jobs for entry in job.group.entries}
+                for entry in entries:
+                    if entry not in busy:
+                        self._place(entry, entries)
                 if not self._jobs and not any(kind.pending for kind in self._kinds.values()):
                     return
-                self._changed.wait(_LOOK_AGAIN_SECS)
+                self._changed.wait(_POLL_SECS)
         finally:
             for job in self._jobs:
-                job.team.end(TuningError("Tuning was interrupted."))
-            concurrent.futures.wait([job.tuning for job in self._jobs], _ENDING_SECS)
+                job.group.end(TuningError("Tuning was interrupted."))
+            concurrent.futures.wait([job.tuning for job in self._jobs], _END_TIMEOUT_SECS)
 
-    def _take_note(self, members: Sequence[Member]) -> None:
-        now, present = time.monotonic(), set(members)
-        for member in members:
-            if member.kind not in self._kinds:
-                self._kinds[member.kind] = _Kind(self._label(member.device), member.device, deque(self._tasks), now)
-            self._kinds[member.kind].last_seen = now
-        for name, reason in self._fleet.left_out().items():
+    def _take_note(self, entries: Sequence[DeviceEntry]) -> None:
+        now, present = time.monotonic(), set(entries)
+        for entry in entries:
+            if entry.kind not in self._kinds:
+                self._kinds[entry.kind] = _Kind(self._label(entry.device), entry.device, deque(self._tasks), now)
+            self._kinds[entry.kind].last_seen = now
+        for name, reason in self._source.left_out().items():
             self.leave_out(name, reason)
         for job in self._jobs:
-            for member in set(job.team.members) - present:
-                job.team.remove(member)
-                self.left_out[member.name] = "It left the cluster, and its candidates went to other workers."
+            for entry in set(job.group.entries) - present:
+                job.group.remove(entry)
+                self.left_out[entry.name] = "It left the cluster, and its candidates went to other workers."
 
     def leave_out(self, name: str, reason: str) -> None:
         if name not in self.left_out:
@@ -122,37 +126,37 @@ class Dispatcher(Generic[Task]):
             except SpocError as error:
                 result = error
             else:
-                for member, reason in job.team.unfit.items():
-                    self.leave_out(member.name, reason)
+                for entry, reason in job.group.unfit.items():
+                    self.leave_out(entry.name, reason)
             yield Outcome(job.task, job.kind.label, job.kind.device, result)
 
-    def _give_up(self, members: Sequence[Member]) -> Iterator[Outcome[Task]]:
+    def _give_up(self, entries: Sequence[DeviceEntry]) -> Iterator[Outcome[Task]]:
         for key, kind in self._kinds.items():
             jobs = [job for job in self._jobs if job.kind is kind]
-            theirs = {member for member in members if member.kind == key}
+            theirs = {entry for entry in entries if entry.kind == key}
             for job in jobs:
-                if theirs and theirs <= job.team.unfit.keys():
-                    reasons = "".join(f"\n- {member.name}: {reason}" for member, reason in job.team.unfit.items())
-                    job.team.end(TuningError(f"No {kind.label} can run this problem.{reasons}"))
-            if time.monotonic() - kind.last_seen > fleets.PATIENCE_SECS and not theirs:
+                if theirs and theirs <= job.group.unfit.keys():
+                    reasons = "".join(f"\n- {entry.name}: {reason}" for entry, reason in job.group.unfit.items())
+                    job.group.end(TuningError(f"No {kind.label} can run this problem.{reasons}"))
+            if time.monotonic() - kind.last_seen > devices.JOIN_TIMEOUT_SECS and not theirs:
                 error = UnavailableError(
-                    f"Every worker with {kind.label} was lost, and none came in {fleets.PATIENCE_SECS:g} s.",
+                    f"Every worker with {kind.label} was lost, and none came in {devices.JOIN_TIMEOUT_SECS:g} s.",
                     "The finished trials are stored. Start the workers again, and the same call resumes.",
                 )
                 for job in jobs:
-                    job.team.end(error)
+                    job.group.end(error)
                 while kind.pending:
                     yield Outcome(kind.pending.popleft(), kind.label, kind.device, error)
 
-    def _place(self, member: Member, members: Sequence[Member]) -> None:
-        kind = self._kinds[member.kind]
-        in_the_way = [job for job in self._jobs if any(map(member.disturbs, job.team.members))]
-        of_its_kind = sorted((job for job in self._jobs if job.kind is kind), key=lambda job: len(job.team.members))
+    def _place(self, entry: DeviceEntry, entries: Sequence[DeviceEntry]) -> None:
+        kind = self._kinds[entry.kind]
+        in_the_way = [job for job in self._jobs if any(map(entry.disturbs, job.group.entries))]
+        of_its_kind = sorted((job for job in self._jobs if job.kind is kind), key=lambda job: len(job.group.entries))
         # A problem that lost its last device comes before a new one.
-        if kind.pending and not in_the_way and all(job.team.members for job in of_its_kind):
-            task, team = kind.pending.popleft(), Team(kind.device, kind.label, self._config)
-            team.add(member, member.neighbours(members))
-            self._jobs.append(_Job(task, kind, team, tuning := in_background(self._tune, task, team)))
+        if kind.pending and not in_the_way and all(job.group.entries for job in of_its_kind):
+            task, group = kind.pending.popleft(), DeviceGroup(kind.device, kind.label, self._config)
+            group.add(entry, entry.neighbours(entries))
+            self._jobs.append(_Job(task, kind, group, tuning := in_background(self._tune, task, group)))
             tuning.add_done_callback(lambda _: self._changed.set())
-        elif teams := [job.team for job in of_its_kind if in_the_way in ([], [job]) and member not in job.team.unfit]:
-            teams[0].add(member, member.neighbours(members))
+        elif groups := [job.group for job in of_its_kind if in_the_way in ([], [job]) and entry not in job.group.unfit]:
+            groups[0].add(entry, entry.neighbours(entries))

@@ -1,4 +1,4 @@
-"""One problem on a whole fleet."""
+"""One problem on a whole source."""
 
 import contextlib
 import functools
@@ -11,9 +11,9 @@ import attrs
 
 from spoc.device import Device
 from spoc.errors import SpocError
-from spoc.tuning.distributed.devices import Fleet
+from spoc.tuning.distributed.devices import DeviceSource
 from spoc.tuning.distributed.dispatcher import Dispatcher
-from spoc.tuning.distributed.group import Team
+from spoc.tuning.distributed.group import DeviceGroup
 from spoc.tuning.engine import Engine, Report
 from spoc.tuning.problems.problem import Problem
 from spoc.tuning.records import Progress
@@ -30,23 +30,25 @@ class Tuned(NamedTuple):
     result: TuningResult
 
 
-def tune_on_team(engine: Engine, problem: Problem, team: Team, report: Report | None, **options: Any) -> TuningResult:
+def tune_on_group(
+    engine: Engine, problem: Problem, group: DeviceGroup, report: Report | None, **options: Any
+) -> TuningResult:
     workers: Counter[str] = Counter()
 
     def tell(progress: Progress) -> None:
         if progress.latest:
             workers[progress.worker] += 1
         if report:
-            with _reporting:  # teams run side by side, and the user's function need not expect that
-                report(attrs.evolve(progress, device=team.label))
+            with _reporting:  # groups run side by side, and the user's function need not expect that
+                report(attrs.evolve(progress, device=group.label))
 
-    result = engine._tune(problem, report=tell, recheck=True, venue=team, **options)
+    result = engine._tune(problem, report=tell, recheck=True, venue=group, **options)
     return attrs.evolve(result, workers=dict(workers))
 
 
-def tune_on_fleet(
+def tune_each_kind(
     engine: Engine,
-    fleet: Fleet,
+    source: DeviceSource,
     problem: Problem | Callable[[Device], Problem],
     preferred: Device | None,
     report: Report | None,
@@ -56,16 +58,16 @@ def tune_on_fleet(
     """One for each kind of device, those like `preferred` first. The first result also holds the others."""
     if isinstance(problem, Problem):
         # Once for all kinds, and on the caller's thread, whose stream wrote the buffers.
-        options["workload"] = functools.cache(problem._target.workload)
+        options["workload"] = functools.cache(problem._tunable.workload)
         options["workload"]()
 
     problems: dict[str, Problem] = {}
 
-    def tune(_: None, team: Team) -> TuningResult:
-        its_problem = problems[team.label] = problem if isinstance(problem, Problem) else problem(team.device)
-        return tune_on_team(engine, its_problem, team, report, prior=prior_for(its_problem), **options)
+    def tune(_: None, group: DeviceGroup) -> TuningResult:
+        its_problem = problems[group.label] = problem if isinstance(problem, Problem) else problem(group.device)
+        return tune_on_group(engine, its_problem, group, report, prior=prior_for(its_problem), **options)
 
-    dispatcher = Dispatcher(fleet, engine.config, [None], tune)
+    dispatcher = Dispatcher(source, engine.config, [None], tune)
     with contextlib.closing(dispatcher.outcomes()) as ending:
         outcomes = sorted(ending, key=lambda outcome: outcome.label)
     own_kind = preferred and device_key(preferred)

@@ -7,9 +7,9 @@ from typing import TypeAlias
 from spoc.device import Device
 from spoc.discovery import candidates_for, get_device, list_devices
 from spoc.errors import ArgumentError, ArgumentTypeError
-from spoc.tuning.distributed.devices import Member
-from spoc.tuning.executors.base import Crew, Order
-from spoc.tuning.executors.local import crew_class, usable_cores
+from spoc.tuning.distributed.devices import DeviceEntry
+from spoc.tuning.executors.base import Executor, ExecutorSpec
+from spoc.tuning.executors.local import executor_class, usable_cores
 from spoc.tuning.storage.keys import device_key
 
 Devices: TypeAlias = str | Device | Iterable[str | Device]
@@ -37,28 +37,28 @@ def choose_devices(devices: Devices) -> list[Device]:
     return chosen
 
 
-def _member(device: Device, cache_dir: Path) -> Member:
-    def open_crew(order: Order, neighbours: int) -> Crew:
-        make = crew_class(order.is_callable)
-        return make(device, cache_dir, lambda: order.workload, order.candidates, neighbours, is_pooled=True)
+def _entry(device: Device, cache_dir: Path) -> DeviceEntry:
+    def open_executor(spec: ExecutorSpec, neighbours: int) -> Executor:
+        make = executor_class(spec.is_callable)
+        return make(device, cache_dir, lambda: spec.workload, spec.candidates, neighbours, is_pooled=True)
 
-    return Member(
+    return DeviceEntry(
         name=device.id,
         device=device,
         hardware_id=device.info.hardware_id,
         kind=device_key(device),
         machine="",
         cores=usable_cores(),
-        open_crew=open_crew,
+        open_executor=open_executor,
     )
 
 
-class LocalFleet:
+class LocalDevices:
     def __init__(self, devices: Devices, cache_dir: Path) -> None:
-        self._members = [_member(device, cache_dir) for device in choose_devices(devices)]
+        self._entries = [_entry(device, cache_dir) for device in choose_devices(devices)]
 
-    def members(self) -> Sequence[Member]:
-        return self._members
+    def entries(self) -> Sequence[DeviceEntry]:
+        return self._entries
 
     def left_out(self) -> Mapping[str, str]:
         return {}

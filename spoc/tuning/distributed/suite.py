@@ -1,4 +1,4 @@
-"""Many problems on a whole fleet, and one export of their results."""
+"""Many problems on a whole source, and one export of their results."""
 
 import contextlib
 import os
@@ -11,10 +11,10 @@ from attrs import frozen
 
 from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError, SpocError
-from spoc.tuning.distributed.devices import Fleet
+from spoc.tuning.distributed.devices import DeviceSource
 from spoc.tuning.distributed.dispatcher import Dispatcher
-from spoc.tuning.distributed.each_kind import tune_on_team
-from spoc.tuning.distributed.group import Team
+from spoc.tuning.distributed.each_kind import tune_on_group
+from spoc.tuning.distributed.group import DeviceGroup
 from spoc.tuning.engine import Engine, Report
 from spoc.tuning.formats.suite_file import SuiteRow, bad_rows
 from spoc.tuning.problems.problem import Problem
@@ -62,9 +62,9 @@ def check_export(path: Path) -> None:
             ) from None
 
 
-def check_rows(path: Path, rows: Sequence[SuiteRow], fleet: Fleet, describe: Describe) -> None:
+def check_rows(path: Path, rows: Sequence[SuiteRow], source: DeviceSource, describe: Describe) -> None:
     """A row is bad if it makes sense on no device. One that only does not fit fails later, and alone."""
-    devices = {member.kind: member.device for member in fleet.members()}.values()
+    devices = {entry.kind: entry.device for entry in source.entries()}.values()
 
     def fault(row: SuiteRow) -> str:
         message = ""
@@ -85,7 +85,7 @@ def check_rows(path: Path, rows: Sequence[SuiteRow], fleet: Fleet, describe: Des
 
 def tune_rows(
     engine: Engine,
-    fleet: Fleet,
+    source: DeviceSource,
     rows: Sequence[SuiteRow],
     describe: Describe,
     export: Path,
@@ -97,13 +97,13 @@ def tune_rows(
     wanted: list[Run] = []
     locks: dict[tuple[str, str], threading.Lock] = {}
 
-    def tune(row: SuiteRow, team: Team) -> TuningResult:
-        problem = describe(team.device, row.operation, row.shape, row.dtype)
-        wanted.append(run := describe_run(team.device, problem))
+    def tune(row: SuiteRow, group: DeviceGroup) -> TuningResult:
+        problem = describe(group.device, row.operation, row.shape, row.dtype)
+        wanted.append(run := describe_run(group.device, problem))
         with locks.setdefault(run.key, threading.Lock()):  # rows that differ can still share a winner
-            return tune_on_team(engine, problem, team, report, **options)
+            return tune_on_group(engine, problem, group, report, **options)
 
-    entries, dispatcher = [], Dispatcher(fleet, engine.config, rows, tune)
+    entries, dispatcher = [], Dispatcher(source, engine.config, rows, tune)
     with contextlib.closing(dispatcher.outcomes()) as outcomes:
         for row, label, _, result in outcomes:
             entry = SuiteEntry(

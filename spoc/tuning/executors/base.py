@@ -8,13 +8,13 @@ from typing import Any, Protocol
 from attrs import frozen
 
 from spoc.bench.measurement import Measurement
-from spoc.tuning.messages import Rules, Timed, Workload
+from spoc.tuning.messages import TrialOptions, TrialTiming, Workload
 
 
-class Crew(Protocol):
+class Executor(Protocol):
     """All that a contest asks of a device, here or on another machine. Calls block, and come from several threads.
 
-    A `Failure` is the candidate's fault. Any other error is the crew's.
+    A `TrialFailed` is the candidate's fault. Any other error is the executor's.
     """
 
     name: str
@@ -24,11 +24,13 @@ class Crew(Protocol):
 
     def get_ready(self) -> None: ...
 
-    def prepare(self, key: str, candidate: Any, rules: Rules) -> None:
+    def prepare(self, key: str, candidate: Any, options: TrialOptions) -> None:
         """Compiles a candidate, and keeps it under `key`."""
 
-    def trial(self, key: str, rules: Rules) -> Timed: ...
-    def final(self, keys: Sequence[str], rules: Rules, budget_ms: float, fewest_rounds: int) -> list[Measurement]: ...
+    def trial(self, key: str, options: TrialOptions) -> TrialTiming: ...
+    def final(
+        self, keys: Sequence[str], options: TrialOptions, budget_ms: float, fewest_rounds: int
+    ) -> list[Measurement]: ...
 
     def stop_compiling(self) -> None:
         """Ends work in progress, which would disturb the finals."""
@@ -37,8 +39,8 @@ class Crew(Protocol):
 
 
 @frozen(kw_only=True, eq=False, slots=False)
-class Order:
-    """What a crew is opened for."""
+class ExecutorSpec:
+    """What a executor is opened for."""
 
     workload: Workload
     is_callable: bool

@@ -7,12 +7,12 @@ from typing import Any, Protocol
 from spoc.device import Device, stream_for
 from spoc.tuning.config import FIRST_TIMEOUT_SECS, TuningConfig
 from spoc.tuning.device_lock import exclusive_use
-from spoc.tuning.executors.base import Crew
-from spoc.tuning.executors.local import crew_class
+from spoc.tuning.executors.base import Executor
+from spoc.tuning.executors.local import executor_class
 from spoc.tuning.messages import Workload
 from spoc.tuning.problems.problem import Problem
 from spoc.tuning.records import Params, Progress
-from spoc.tuning.verifier import Checker
+from spoc.tuning.verifier import WinnerVerifier
 
 
 class Crews(Protocol):
@@ -21,10 +21,10 @@ class Crews(Protocol):
     is_solo: bool
     """There is one, for the whole run."""
 
-    def present(self) -> Sequence[Crew]:
+    def present(self) -> Sequence[Executor]:
         """It raises if the run cannot go on."""
 
-    def dismiss(self, crew: Crew, error: BaseException) -> None: ...
+    def dismiss(self, executor: Executor, error: BaseException) -> None: ...
 
 
 class Venue(Protocol):
@@ -33,9 +33,9 @@ class Venue(Protocol):
     def is_capturing(self, stream: Any) -> bool: ...
 
     def occupy(self, report: Callable[[Progress], None]) -> contextlib.AbstractContextManager[None]:
-        """Keeps other runs away, unless its crews do so themselves."""
+        """Keeps other runs away, unless its executors do so themselves."""
 
-    def crews(
+    def executors(
         self, problem: Problem, workload: Callable[[], Workload], candidates: float
     ) -> contextlib.AbstractContextManager[Crews]: ...
 
@@ -45,13 +45,13 @@ class Venue(Protocol):
 class _OneCrew:
     is_solo = True
 
-    def __init__(self, crew: Crew) -> None:
-        self._crew = crew
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
 
-    def present(self) -> Sequence[Crew]:
-        return [self._crew]
+    def present(self) -> Sequence[Executor]:
+        return [self._executor]
 
-    def dismiss(self, crew: Crew, error: BaseException) -> None:
+    def dismiss(self, executor: Executor, error: BaseException) -> None:
         raise error
 
 
@@ -66,14 +66,18 @@ class OwnDevice:
         return exclusive_use(self.device, report)
 
     @contextlib.contextmanager
-    def crews(self, problem: Problem, workload: Callable[[], Workload], candidates: float) -> Iterator[Crews]:
-        crew = crew_class(problem._target.is_callable)(self.device, self._config.cache_dir, workload, candidates)
-        with contextlib.closing(crew):
-            yield _OneCrew(crew)
+    def executors(self, problem: Problem, workload: Callable[[], Workload], candidates: float) -> Iterator[Crews]:
+        executor = executor_class(problem._tunable.is_callable)(
+            self.device, self._config.cache_dir, workload, candidates
+        )
+        with contextlib.closing(executor):
+            yield _OneCrew(executor)
 
-    def new_checker(self) -> Checker:
-        return Checker(self.device, self._config.cache_dir, self._config.trial_timeout_secs or FIRST_TIMEOUT_SECS)
+    def new_verifier(self) -> WinnerVerifier:
+        return WinnerVerifier(
+            self.device, self._config.cache_dir, self._config.trial_timeout_secs or FIRST_TIMEOUT_SECS
+        )
 
     def passes(self, problem: Problem, workload: Workload, candidates: Sequence[Params]) -> bool:
-        with contextlib.closing(self.new_checker()) as checker:
-            return checker.passes(problem, workload, candidates)
+        with contextlib.closing(self.new_verifier()) as verifier:
+            return verifier.passes(problem, workload, candidates)

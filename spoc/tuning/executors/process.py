@@ -18,7 +18,7 @@ from typing import IO, Any, cast
 
 from spoc.device import Device
 from spoc.tuning.device_lock import IN_WORKER, POOLED
-from spoc.tuning.messages import Failure
+from spoc.tuning.messages import TrialFailed
 from spoc.tuning.records import TrialStatus
 
 _START = (
@@ -26,16 +26,16 @@ _START = (
     "from spoc.tuning.worker.main import main; main(*sys.argv[2:])"
 )
 # For all but running a candidate: starting, compiling, loading and checking.
-_PATIENCE_SECS = 300.0
+_COMMAND_TIMEOUT_SECS = 300.0
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _SENT_FROM_OUTSIDE = {getattr(signal, name, None) for name in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")}
 
 
-class Killed(Failure):
+class WorkerKilled(TrialFailed):
     """Another process ended the worker, which a kernel's fault does not do."""
 
 
-class Worker:
+class WorkerProcess:
     def __init__(self, device: Device, cache_dir: Path, is_pooled: bool = False) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         paths = json.dumps([os.path.abspath(path) for path in sys.path if isinstance(path, str)])
@@ -64,18 +64,18 @@ class Worker:
         self._answers.put(("died", None))
 
     def call(self, name: str, *args: Any) -> Any:
-        """Runs one of `Runner`'s methods. A crash or a time-out is a `Failure`, and ends the worker."""
+        """Runs one of `Evaluator`'s methods. A crash or a time-out is a `TrialFailed`, and ends the worker."""
         with contextlib.suppress(OSError, ValueError):  # if it is dead, its last answer says so
             pipe = cast(IO[bytes], self._process.stdin)
             pickle.dump((name, args), pipe, pickle.HIGHEST_PROTOCOL)
             pipe.flush()
-        limit = _PATIENCE_SECS
+        limit = _COMMAND_TIMEOUT_SECS
         while True:
             try:
                 kind, value = self._answers.get(timeout=limit)
             except queue.Empty:
                 self.stop()
-                raise Failure(TrialStatus.TIMEOUT, f"It was stopped after {limit:.3g} s.") from None
+                raise TrialFailed(TrialStatus.TIMEOUT, f"It was stopped after {limit:.3g} s.") from None
             if kind == "done":
                 return value
             if kind == "raise":
@@ -83,9 +83,9 @@ class Worker:
             if kind == "died":
                 self._answers.put((kind, value))
                 raise self._death()
-            limit = _PATIENCE_SECS if value is None else value
+            limit = _COMMAND_TIMEOUT_SECS if value is None else value
 
-    def _death(self) -> Failure:
+    def _death(self) -> TrialFailed:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=2)
         output = ""
@@ -96,7 +96,7 @@ class Worker:
         self.stop()
         code = self._process.returncode
         cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
-        kind = Killed if -code in _SENT_FROM_OUTSIDE and not was_stopped else Failure
+        kind = WorkerKilled if -code in _SENT_FROM_OUTSIDE and not was_stopped else TrialFailed
         return kind(TrialStatus.CRASHED, f"The worker died with {cause}. {output}".strip())
 
     def kill(self) -> None:

@@ -16,8 +16,8 @@ from spoc.memory.dtypes import is_floating
 from spoc.text import format_bytes
 from spoc.tuning.expressions import Expression
 
-_MOST_BYTES = 1 << 36
-_MOST_AXES = 8
+_MAX_BYTES = 1 << 36
+_MAX_AXES = 8
 
 
 def _unary(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -82,12 +82,12 @@ def reshaped(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
 
 
 def checked_shape(sizes: Sequence[Any], dtype: np.dtype[Any]) -> tuple[int, ...]:
-    if not 0 < len(sizes) <= _MOST_AXES:
-        raise ArgumentError(f"An array has 1 to {_MOST_AXES} sizes, not {len(sizes)}.")
+    if not 0 < len(sizes) <= _MAX_AXES:
+        raise ArgumentError(f"An array has 1 to {_MAX_AXES} sizes, not {len(sizes)}.")
     whole = (int(size) if isinstance(size, float) and size.is_integer() else size for size in sizes)
     shape = tuple(whole_number("An array's size", size, 1) for size in whole)
-    if math.prod(shape) * dtype.itemsize > _MOST_BYTES:
-        raise ArgumentError(f"An array of shape {shape} takes over {format_bytes(_MOST_BYTES)}. Use a smaller one.")
+    if math.prod(shape) * dtype.itemsize > _MAX_BYTES:
+        raise ArgumentError(f"An array of shape {shape} takes over {format_bytes(_MAX_BYTES)}. Use a smaller one.")
     return shape
 
 

@@ -18,5 +18,5 @@ class ProblemFile:
 
 def check_default_launch(problem: Problem) -> None:
     """Shows an empty space or an unusable size while the file can still be named."""
-    if isinstance(problem._target, UserKernel):
-        problem._target.launch(problem.default)
+    if isinstance(problem._tunable, UserKernel):
+        problem._tunable.launch(problem.default)

@@ -23,7 +23,7 @@ _SPELLINGS = {
     **{name: (name,) for name in _SIZE_COLUMNS},
 }
 _COLUMNS = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
-_MOST_FAULTS_SHOWN = 10
+_MAX_FAULTS_SHOWN = 10
 _EXAMPLE = "Start it with the line operation,shape,dtype and give rows such as matmul,1024x1024x512,float32."
 
 
@@ -36,7 +36,7 @@ class SuiteRow:
 
 
 def bad_rows(path: Path, faults: Mapping[int, str]) -> ArgumentError:
-    lines = [f"{path}, line {line}: {fault}" for line, fault in list(faults.items())[:_MOST_FAULTS_SHOWN]]
+    lines = [f"{path}, line {line}: {fault}" for line, fault in list(faults.items())[:_MAX_FAULTS_SHOWN]]
     if len(faults) > len(lines):
         lines.append(f"And {len(faults) - len(lines)} more bad rows.")
     return ArgumentError("\n".join([*lines, "Nothing was tuned."]))

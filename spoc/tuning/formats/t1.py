@@ -29,7 +29,7 @@ _KERNEL_KEYS = (
     *("Language", "KernelName", "KernelFile", "CompilerOptions", "SharedMemory", "Arguments", "ReferenceArguments"),
     *("GlobalSize", "LocalSize", "GlobalSizeType", "ProblemSize", "GridDivX", "GridDivY", "GridDivZ"),
 )
-_MOST_TO_COUNT = 1_000_000
+_MAX_TO_COUNT = 1_000_000
 
 
 def t1_problem(file: Table) -> ProblemFile:
@@ -199,6 +199,6 @@ def _with_search(problem: Problem, file: Table) -> ProblemFile:
 def _share(entry: Table, fraction: float, space: Space) -> int:
     if fraction > 1:
         raise entry.error("", f"A fraction is at most 1, not {fraction}. For 10%, write 0.1.")
-    if math.prod(map(len, space.params.values())) > _MOST_TO_COUNT:
+    if math.prod(map(len, space.params.values())) > _MAX_TO_COUNT:
         raise entry.error("", "The space is too large to count. Use a ConfigurationCount.")
     return max(round(fraction * sum(1 for _ in space)), 1)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from spoc.errors import ArgumentError, ArgumentTypeError, SpocError
-from spoc.text import _nearest, suggestion
+from spoc.text import nearest, suggestion
 
 _REQUIRED: Any = object()
 _KINDS = {
@@ -61,7 +61,7 @@ class Table:
     def refuse_misspellings(self, known: Collection[str]) -> None:
         """For formats that allow other keys."""
         for key in self.data:
-            if key not in known and (near := _nearest(key, known, 0.9)) and near not in self.data:
+            if key not in known and (near := nearest(key, known, 0.9)) and near not in self.data:
                 raise self.error(key, f"There is no such key. Did you mean {near!r}?")
 
     def get(self, key: str, *kinds: type, default: Any = _REQUIRED) -> Any:

@@ -14,7 +14,7 @@ from spoc.tuning.records import Params
 from spoc.tuning.space import Space
 
 # These only show what was compiled.
-_BYSTANDERS = (
+_OUTPUT_ONLY_KEYS = (
     PassConfigKey.CUDA_KERNELS_OUTPUT_DIR,
     PassConfigKey.TL_ENABLE_PTXAS_VERBOSE_OUTPUT,
     PassConfigKey.TL_LAYOUT_VISUALIZATION_ENABLE,
@@ -51,7 +51,7 @@ def described(context: PassContext) -> list[Any]:
     return [
         [key, [_digest(function) for function in value or ()] if key is PassConfigKey.TIR_ADD_LOWER_PASS else value]
         for key, value in context.config.items()
-        if key not in _BYSTANDERS
+        if key not in _OUTPUT_ONLY_KEYS
     ]
 
 

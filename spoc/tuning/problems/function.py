@@ -19,13 +19,13 @@ from spoc.discovery import get_device
 from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.memory import Buffer, to_device
 from spoc.tuning.device_lock import IN_WORKER, POOLED
-from spoc.tuning.messages import CallableWorkload
+from spoc.tuning.messages import FunctionWorkload
 from spoc.tuning.problems.compile_options import InContext, described
 from spoc.tuning.problems.kernel import key_text
 from spoc.tuning.records import Params
 
 
-class UserCallable:
+class UserFunction:
     operation = ""
     is_callable = True
 
@@ -59,10 +59,10 @@ class UserCallable:
     def candidate(self, device: Device, params: Params) -> Params:
         return params
 
-    def workload(self) -> CallableWorkload:
+    def workload(self) -> FunctionWorkload:
         expected = self._expected() if callable(self._expected) else self._expected
         outputs = None if expected is None else outputs_of(expected)
-        return CallableWorkload(
+        return FunctionWorkload(
             pickled_build=_pickle(InContext(self._build, PassContext.current())),
             expected=outputs,
             tolerance=self._tolerance,

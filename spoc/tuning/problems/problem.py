@@ -17,13 +17,13 @@ from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.files import PathLike
 from spoc.tuning.messages import Workload
 from spoc.tuning.problems.compile_options import check_options_in
-from spoc.tuning.problems.function import UserCallable
+from spoc.tuning.problems.function import UserFunction
 from spoc.tuning.problems.kernel import Size, UserKernel
 from spoc.tuning.records import Params, format_params
 from spoc.tuning.space import Constraint, Space
 
 
-class Target(Protocol):
+class Tunable(Protocol):
     """The part of a problem that differs between a user's kernel, a function and a built-in operation."""
 
     name: str
@@ -83,16 +83,16 @@ class Problem:
         tolerance = Tolerance(
             *(v if v is None else checks.real_number(n, v) for n, v in (("rtol", rtol), ("atol", atol)))
         )
-        target: Target
+        tunable: Tunable
         if build is not None:
             if source is not None or len(args) or grid is not None or block is not None or compiler_options:
                 raise ArgumentError(
                     "With build=, the function that it returns does the launch. Drop source, args, grid, block "
                     "and compiler_options."
                 )
-            space, target = (
+            space, tunable = (
                 Space(params or {}, constraints),
-                UserCallable(build, name, key, expected, tolerance),
+                UserFunction(build, name, key, expected, tolerance),
             )
             check_options_in(space)
         elif source is None or name is None or grid is None or block is None:
@@ -100,29 +100,29 @@ class Problem:
             missing = ", ".join(label for label, value in given.items() if value is None)
             raise ArgumentTypeError(f"A Problem needs a source, a kernel's name, grid= and block=. Missing: {missing}.")
         else:
-            target = kernel = UserKernel(
+            tunable = kernel = UserKernel(
                 source, name, args, expected, tolerance, outputs, defines, include_dirs, key, compiler_options
             )
             space = Space({} if params is None else params, constraints, kernel.named_args)
             kernel.set_launch(space, grid, block, shared_bytes)
-        self._set(target, space, [] if default is None else [_checked_default(space, default)], objective)
+        self._set(tunable, space, [] if default is None else [_checked_default(space, default)], objective)
 
     @classmethod
-    def _of(cls, target: Target, space: Space, favourites: Sequence[Params]) -> Problem:
+    def _of(cls, tunable: Tunable, space: Space, first_candidates: Sequence[Params]) -> Problem:
         problem = cls.__new__(cls)
-        problem._set(target, space, favourites, None)
+        problem._set(tunable, space, first_candidates, None)
         return problem
 
-    def _set(self, target: Target, space: Space, favourites: Sequence[Params], objective: Any) -> None:
+    def _set(self, tunable: Tunable, space: Space, first_candidates: Sequence[Params], objective: Any) -> None:
         if objective is not None:
             checks.function("objective", objective)
         self.space = space
-        self._target, self._favourites, self._objective = target, favourites, objective
+        self._tunable, self._first_candidates, self._objective = tunable, first_candidates, objective
 
     @property
     def default(self) -> dict[str, Any]:
         """`default=`, else the first valid combination."""
-        return dict(self._favourites[0]) if self._favourites else self.space._params_of(self.space._first)
+        return dict(self._first_candidates[0]) if self._first_candidates else self.space._params_of(self.space._first)
 
     def _score(self, measurement: Measurement, params: Params) -> float:
         if self._objective is None:

@@ -30,7 +30,7 @@ def device_key(device: Device) -> str:
 
 
 def launch_digest(problem: Problem, params: Params) -> str:
-    return digest(problem._target.geometry(params))
+    return digest(problem._tunable.geometry(params))
 
 
 def reference_digest(workload: Workload) -> str:
@@ -49,7 +49,7 @@ def _behaviour(problem: Problem) -> object:
     space, rng = problem.space, random.Random(0)
     points = [tuple(int(rng.random() * len(values)) for values in space.params.values()) for _ in range(_PROBES)]
     valid = [problem.default, *(space._params_of(point) for point in points if space._allows(point))]
-    behaviour = [[params, problem._target.geometry(params)] for params in valid]
+    behaviour = [[params, problem._tunable.geometry(params)] for params in valid]
     if space._listed is not None:
         behaviour.append([digest(space._listed)])
     if problem._objective is not None:
@@ -68,23 +68,23 @@ def _behaviour(problem: Problem) -> object:
 
 def describe_run(device: Device, problem: Problem) -> Run:
     """The store's record of a run that has not begun."""
-    target, space = problem._target, problem.space
-    family = digest([target.family(device), list(space.params)])
+    tunable, space = problem._tunable, problem.space
+    family = digest([tunable.family(device), list(space.params)])
     texts = [getattr(constraint, "text", None) for constraint in space._constraints]
     # An operation's functions are spoc's own, and its identity covers them.
-    behaviour = None if target.operation else _behaviour(problem)
+    behaviour = None if tunable.operation else _behaviour(problem)
     return Run(
-        problem_key=digest([family, target.identity(device), space.params, texts, problem.default, behaviour]),
+        problem_key=digest([family, tunable.identity(device), space.params, texts, problem.default, behaviour]),
         device_key=device_key(device),
         family_key=family,
         backend=str(device.backend),
         platform=device.info.platform,
         device_name=device.name,
         driver=device.info.driver,
-        kernel=target.name,
-        operation=target.operation,
-        arguments=target.arguments,
-        verified=target.is_verified,
+        kernel=tunable.name,
+        operation=tunable.operation,
+        arguments=tunable.arguments,
+        verified=tunable.is_verified,
         reference="",
         default_params=problem.default,
         finalists=[],

@@ -9,7 +9,7 @@ from spoc import checks
 from spoc.errors import ArgumentError, ArgumentTypeError, TuningError
 from spoc.tuning.records import Params, Trial, TrialStatus, params_key
 from spoc.tuning.space import Space
-from spoc.tuning.strategies.bayesian import ModelSearch
+from spoc.tuning.strategies.bayesian import BayesianSearch
 
 Prior: TypeAlias = Sequence[tuple[Params, float | None]]
 """Results from another shape or device."""
@@ -49,11 +49,11 @@ class RandomSearch(ExhaustiveSearch):
 
 
 _STRATEGIES: dict[str, StrategyFactory] = {
-    "model": ModelSearch,
+    "model": BayesianSearch,
     "random": RandomSearch,
     "exhaustive": ExhaustiveSearch,
 }
-_MOST_REPEATS = 1000
+_MAX_REPEATS = 1000
 
 
 def strategy_factory(strategy: str | StrategyFactory) -> StrategyFactory:
@@ -72,7 +72,7 @@ class Proposals:
         self._seen: set[str] = set()
 
     def next(self) -> dict[str, Any] | None:
-        for _ in range(_MOST_REPEATS + len(self._seen)):
+        for _ in range(_MAX_REPEATS + len(self._seen)):
             params = next(self._first, None)
             if params is None and (params := self._strategy.propose()) is None:
                 break

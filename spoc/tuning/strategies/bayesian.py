@@ -13,11 +13,11 @@ from spoc.tuning.strategies.gaussian_process import GaussianProcess, Matrix, exp
 
 _RANDOM_STARTS = 8
 _PRIOR_STARTS = 3
-_MOST_MODELLED = 120
+_MAX_MODELLED = 120
 _POOL = 1000
 _FRESH_SAMPLES = 24
 _LEADERS = 5
-_MOST_ONE_HOT = 40
+_MAX_ONE_HOT = 40
 _PENDING_PER_QUICK_PICK = 4
 
 
@@ -31,12 +31,12 @@ def _encode(values: Sequence[Any]) -> list[tuple[Matrix, float]]:
             parts.append((np.array(powers, float)[:, None], 0.05))
     if count == 2:
         parts.append((np.array([[0.0], [1.0]]), 0.1))
-    elif 2 < count <= _MOST_ONE_HOT or (count > 2 and not parts):
-        parts.append((np.eye(min(count, _MOST_ONE_HOT))[np.arange(count) % _MOST_ONE_HOT] / math.sqrt(2), 0.03))
+    elif 2 < count <= _MAX_ONE_HOT or (count > 2 and not parts):
+        parts.append((np.eye(min(count, _MAX_ONE_HOT))[np.arange(count) % _MAX_ONE_HOT] / math.sqrt(2), 0.03))
     return parts
 
 
-class ModelSearch:
+class BayesianSearch:
     def __init__(self, space: Space, seed: int, prior: Sequence[tuple[Params, float | None]]) -> None:
         self._space, self._rng = space, random.Random(seed)
         self._scores: dict[Point, float] = {}
@@ -85,7 +85,7 @@ class ModelSearch:
         ranked = sorted(self._scores, key=self._scores.__getitem__)
         near = [point for leader in ranked[:_LEADERS] for point in self._neighbours_of(leader)]
         # Many devices ask for picks quickly. Late in a search, most then rank only the last one's best again.
-        is_late = len(ranked) > _MOST_MODELLED and len(self._promising) > 1
+        is_late = len(ranked) > _MAX_MODELLED and len(self._promising) > 1
         is_quick = is_late and self._quick_picks < len(self._pending) // _PENDING_PER_QUICK_PICK
         self._quick_picks = self._quick_picks + 1 if is_quick else 0
         pool = list(filter(self._is_new, dict.fromkeys([*near, *self._promising])))
@@ -117,9 +117,9 @@ class ModelSearch:
 
     def _thin(self, ranked: list[Point]) -> list[Point]:
         """The best, and an even spread of the rest: the model's cost grows with the cube of its size."""
-        if len(ranked) <= _MOST_MODELLED:
+        if len(ranked) <= _MAX_MODELLED:
             return ranked
-        half = _MOST_MODELLED // 2
+        half = _MAX_MODELLED // 2
         return ranked[:half] + [ranked[index] for index in np.linspace(half, len(ranked) - 1, half).astype(int)]
 
     def _random_points(self, count: int) -> list[Point]:
@@ -127,8 +127,8 @@ class ModelSearch:
         if listed is not None:
             drawn = listed if len(listed) <= count else self._rng.choices(listed, k=count)
             return list(filter(self._is_new, drawn)) or self._any_of(list(filter(self._is_new, listed)))
-        for most_steps in (2_000, 2_000, *[100_000] * (20 if count == 1 else 1)):
-            samples = (self._space._sample(self._rng, most_steps) for _ in range(count))
+        for max_steps in (2_000, 2_000, *[100_000] * (20 if count == 1 else 1)):
+            samples = (self._space._sample(self._rng, max_steps) for _ in range(count))
             if fresh := [point for point in samples if point is not None and self._is_new(point)]:
                 return fresh
         return []
@@ -159,7 +159,7 @@ class ModelSearch:
 class _Prior:
     """How good each point was elsewhere, as one more feature. The model learns how far to trust it."""
 
-    def __init__(self, search: ModelSearch, known: dict[Point, float], model: GaussianProcess) -> None:
+    def __init__(self, search: BayesianSearch, known: dict[Point, float], model: GaussianProcess) -> None:
         self._features_of, self._model = search._own_features, model
         self._known = dict(zip(known, normal_scores(np.array(list(known.values()))).tolist(), strict=True))
         modelled = search._thin(sorted(known, key=known.__getitem__))

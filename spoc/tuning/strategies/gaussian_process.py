@@ -15,7 +15,7 @@ Matrix: TypeAlias = NDArray[np.float64]
 
 _LEARNING_RATE = 0.15
 _PRIOR_STRENGTH = 0.35
-_LEAST_NOISE = 1e-4
+_MIN_NOISE = 1e-4
 _limiting = threading.Lock()
 
 
@@ -77,7 +77,7 @@ class GaussianProcess:
         return np.asarray(np.sqrt(np.maximum(squared, 0, out=squared), out=squared))
 
     def _inverse(self, distances: Matrix) -> Matrix:
-        noise = math.exp(self._logs[-1]) + _LEAST_NOISE
+        noise = math.exp(self._logs[-1]) + _MIN_NOISE
         covariance = _matern(distances) + noise * np.eye(len(distances))
         return np.asarray(np.linalg.inv(covariance), np.float64)
 

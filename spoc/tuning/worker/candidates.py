@@ -7,43 +7,43 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spoc.checking.outputs import Outputs, Results, _in_place, _poison, _results, poison_byte
+from spoc.checking.outputs import DeviceOutputs, Outputs, outputs_by_position, poison, poison_byte, without_copy
 from spoc.compiler.kernel import Kernel
 from spoc.compiler.plan import LoadedPlan, Slot
 from spoc.device import Device
 from spoc.memory import Buffer
 from spoc.memory.ordering import Use
-from spoc.tuning.messages import CallableWorkload, Compiled, KernelWorkload, Misplaced, Output
+from spoc.tuning.messages import Compiled, FunctionWorkload, KernelWorkload, Output, RanOnWrongDevice
 from spoc.tuning.records import Params, params_key
-from spoc.tuning.worker.guarded_buffers import Arena
+from spoc.tuning.worker.guarded_buffers import GuardedBuffers
 
 
 class Runnable(NamedTuple):
     run: Callable[[], object]
     reset: Callable[[], None] | None
     """Puts back the arguments that a run changes."""
-    run_afresh: Callable[[], Results]
+    run_afresh: Callable[[], DeviceOutputs]
     """Runs from the caller's values, and waits."""
     repair: Callable[[], bool]
 
 
-class KernelSubject:
+class KernelHarness:
     is_foreign = False
 
     def __init__(self, device: Device, workload: KernelWorkload) -> None:
         self._device, self._workload = device, workload
-        self._arena = Arena(device, workload)
-        self.overrun = self._arena.overrun
+        self._buffers = GuardedBuffers(device, workload)
+        self.overrun = self._buffers.overrun
         # Also those that earlier candidates wrote, since macros can change which are const.
         self._written: set[int] = {at for at, value in enumerate(workload.args) if isinstance(value, Output)}
 
     def load(self, candidate: Compiled) -> Runnable:
-        device, arena, plan = self._device, self._arena, candidate.plan
+        device, buffers, plan = self._device, self._buffers, candidate.plan
         texts = plan.texts(device.info.language)
         kernels = tuple(
             Kernel(device, name, binary, text) for (text, name), binary in zip(texts, candidate.binaries, strict=True)
         )
-        self._written |= arena.buffer_positions & {
+        self._written |= buffers.buffer_positions & {
             arg.index
             for step, kernel in zip(plan.launches, kernels, strict=True)
             for arg, use in zip(step.args, kernel._uses, strict=False)
@@ -55,14 +55,14 @@ class KernelSubject:
         checked = [*self._workload.expected, *outputs] if self._workload.expected else written
         changed = [at for at in written if not isinstance(self._workload.args[at], Output)]
 
-        def run_afresh() -> Results:
-            arena.restore(written, poison=True)
-            loaded(arena.args)
+        def run_afresh() -> DeviceOutputs:
+            buffers.restore(written, poison=True)
+            loaded(buffers.args)
             device.synchronize()
-            return {at: arena.args[at] for at in checked}
+            return {at: buffers.args[at] for at in checked}
 
-        reset = (lambda: arena.restore(changed, poison=False)) if changed else None
-        return Runnable(lambda: loaded(arena.args), reset, run_afresh, lambda: arena.repair(written))
+        reset = (lambda: buffers.restore(changed, poison=False)) if changed else None
+        return Runnable(lambda: loaded(buffers.args), reset, run_afresh, lambda: buffers.repair(written))
 
     def unwritten(self, outputs: Outputs) -> str | None:
         for position, values in outputs.items():
@@ -76,10 +76,10 @@ class KernelSubject:
         return None
 
 
-class CallableSubject:
+class FunctionHarness:
     is_foreign = True
 
-    def __init__(self, device: Device, workload: CallableWorkload) -> None:
+    def __init__(self, device: Device, workload: FunctionWorkload) -> None:
         self._device = device
         self._build = pickle.loads(workload.pickled_build)  # from our own parent process, never from a file
         self._built: dict[str, Callable[[], object]] = {}
@@ -98,19 +98,22 @@ class CallableSubject:
     def load(self, candidate: Params) -> Runnable:
         fn = self.build(candidate)
 
-        def run_afresh() -> Results:
+        def run_afresh() -> DeviceOutputs:
             # A candidate that writes nothing must not pass on what an earlier one left in its output.
-            for stale in _results(fn()).values():
-                _poison(stale)
+            for stale in outputs_by_position(fn()).values():
+                poison(stale)
             result = fn()
             self._device.synchronize()
-            return {position: self._on_our_device(_in_place(value)) for position, value in _results(result).items()}
+            return {
+                position: self._on_our_device(without_copy(value))
+                for position, value in outputs_by_position(result).items()
+            }
 
         return Runnable(fn, None, run_afresh, lambda: False)
 
     def _on_our_device(self, values: Buffer | NDArray[Any]) -> Buffer | NDArray[Any]:
         if isinstance(values, Buffer) and values.device.info.hardware_id != self._device.info.hardware_id:
-            raise Misplaced(
+            raise RanOnWrongDevice(
                 f"The function ran on {values.device.id}, and {self._device.id} is the device that is timed. "
                 "Create its tensors inside build, on the device that spoc.get_device() gives there."
             )

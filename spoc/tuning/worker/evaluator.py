@@ -12,36 +12,36 @@ from spoc.bench.sampler import Sample, Sampler
 from spoc.bench.session import open_session
 from spoc.bench.stopping import Deadline, warm_up
 from spoc.checking.checksum import checksum
-from spoc.checking.outputs import Outputs, Results, to_host
+from spoc.checking.outputs import DeviceOutputs, Outputs, to_host
 from spoc.checking.tolerance import find_difference
 from spoc.compiler.plan import Plan
 from spoc.device import Device
 from spoc.errors import CompileError, DeviceError, OutOfMemoryError, SpocError
 from spoc.protocol import DeviceKind
 from spoc.tuning.messages import (
-    CONTENDER_WITHIN,
+    FINALIST_MAX_RATIO,
     Compiled,
     Expected,
-    Failure,
     KernelWorkload,
-    Misplaced,
-    Rules,
-    Timed,
+    RanOnWrongDevice,
+    TrialFailed,
+    TrialOptions,
+    TrialTiming,
     Workload,
 )
 from spoc.tuning.records import TrialStatus
-from spoc.tuning.worker.candidates import CallableSubject, KernelSubject, Runnable
+from spoc.tuning.worker.candidates import FunctionHarness, KernelHarness, Runnable
 
 # A candidate is dropped once its best sample is this many times the leader's, by its count of samples.
-_HOPELESS = {1: 2.0, 2: 1.3, 3: 1.15, 5: 1.08}
-_CPU_PATIENCE_MS = 40.0
+_PRUNE_RATIOS = {1: 2.0, 2: 1.3, 3: 1.15, 5: 1.08}
+_CPU_SETTLING_TIMEOUT_MS = 40.0
 _LONGER_THAN_A_STALL_MS = 50.0
 _WAKING_BUDGET_MS = 400.0
 _FLUSH_ELEMENT_BYTES = 4
-_SIGN_OF_LIFE_SECS = 0.02
+_HEARTBEAT_SECS = 0.02
 
 
-class Runner:
+class Evaluator:
     """Its public methods are the worker's commands. `watch` sets how long the parent bears silence."""
 
     def __init__(self, device: Device, cache_dir: Path, watch: Callable[[float | None], None]) -> None:
@@ -55,106 +55,108 @@ class Runner:
             return Compiled(plan, plan.compile(self._device._compiler, self._device.info.language, self._cache_dir))
         except SpocError as error:
             message = error.log if isinstance(error, CompileError) else ""
-            raise Failure(TrialStatus.COMPILE_ERROR, message or str(error)) from None
+            raise TrialFailed(TrialStatus.COMPILE_ERROR, message or str(error)) from None
 
     def set_up(self, workload: Workload) -> None:
-        self._take_on(workload)
+        self._use(workload)
         with open_session(self._device, "event", _FLUSH_ELEMENT_BYTES) as session:
-            session.sampler(session.rig.empty_kernel, own_streams_only=True).take()  # compiles the timer's kernels
-            session.rig.bench.offsets.clear()  # others were compiling, and the clocks were low
+            session.sampler(session.timer.empty_kernel, own_streams_only=True).take()  # compiles the timer's kernels
+            session.timer.state.offsets.clear()  # others were compiling, and the clocks were low
 
-    def check(self, workload: Workload, candidates: Sequence[Any], rules: Rules) -> None:
-        """Raises a `Failure` unless each candidate is right. Nothing is timed."""
+    def check(self, workload: Workload, candidates: Sequence[Any], options: TrialOptions) -> None:
+        """Raises a `TrialFailed` unless each candidate is right. Nothing is timed."""
         try:
-            self._take_on(workload)
+            self._use(workload)
             for candidate in candidates:
                 prepared = self.compile(candidate) if isinstance(candidate, Plan) else candidate
-                _, reference = self._load_and_check(prepared, rules)
+                _, reference = self._load_and_check(prepared, options)
                 self._expected = self._expected if reference is None else reference
         except Exception as error:
             raise self._failure_for(error) from None
 
-    def _take_on(self, workload: Workload) -> None:
+    def _use(self, workload: Workload) -> None:
         self._expected, self._tolerance = workload.expected, workload.tolerance
         self._accepted = frozenset()
-        self._subject: Any
+        self._harness: Any
         if isinstance(workload, KernelWorkload):
-            self._subject = KernelSubject(self._device, workload)
+            self._harness = KernelHarness(self._device, workload)
         else:
-            self._subject = CallableSubject(self._device, workload)
+            self._harness = FunctionHarness(self._device, workload)
 
-    def build(self, params: Any, rules: Rules) -> None:
+    def build(self, params: Any, options: TrialOptions) -> None:
         """A built function may compile in its first call, so that is made here, and only then waited for."""
         try:
-            self._subject.build(params)()
+            self._harness.build(params)()
         except Exception as error:
             failure = self._failure_for(error)
             status = failure.status if failure.status is TrialStatus.CRASHED else TrialStatus.COMPILE_ERROR
-            raise Failure(status, failure.message) from None
-        self._watch(rules.timeout_secs + _compile_allowance(params))
+            raise TrialFailed(status, failure.message) from None
+        self._watch(options.timeout_secs + _compile_allowance(params))
         try:
             self._device.synchronize()
         except DeviceError as error:
             raise self._failure_for(error) from None
 
-    def trial(self, candidate: Any, rules: Rules) -> Timed:
+    def trial(self, candidate: Any, options: TrialOptions) -> TrialTiming:
         try:
-            runnable, reference = self._load_and_check(candidate, rules)
-            measurement, runs = self._race(runnable, rules)
-            if rules.leader_ms is None or min(measurement.samples_ms) < CONTENDER_WITHIN * rules.leader_ms:
-                self._check_inputs(runnable, rules)
+            runnable, reference = self._load_and_check(candidate, options)
+            measurement, runs = self._time(runnable, options)
+            if options.leader_ms is None or min(measurement.samples_ms) < FINALIST_MAX_RATIO * options.leader_ms:
+                self._check_inputs(runnable, options)
         except Exception as error:
             raise self._failure_for(error) from None
         if reference is not None:
             self._expected = reference
-        return Timed(measurement, runs, reference, self._accepted)
+        return TrialTiming(measurement, runs, reference, self._accepted)
 
-    def final(self, candidates: Sequence[Any], rules: Rules, budget_ms: float, fewest_rounds: int) -> list[Measurement]:
+    def final(
+        self, candidates: Sequence[Any], options: TrialOptions, budget_ms: float, fewest_rounds: int
+    ) -> list[Measurement]:
         try:
             # Checked again, since some may come from an earlier process, with other values.
-            runnables = [self._load_and_check(candidate, rules)[0] for candidate in candidates]
-            self._watch(rules.timeout_secs + sum(map(_compile_allowance, candidates)))
+            runnables = [self._load_and_check(candidate, options)[0] for candidate in candidates]
+            self._watch(options.timeout_secs + sum(map(_compile_allowance, candidates)))
             with open_session(self._device, "event", _FLUSH_ELEMENT_BYTES) as session:
-                samplers = [self._sampler(session, runnable, rules) for runnable in runnables]
-                budget, session.was_asleep = Deadline(budget_ms), rules.is_asleep
+                samplers = [self._sampler(session, runnable, options) for runnable in runnables]
+                budget, session.was_asleep = Deadline(budget_ms), options.is_asleep
                 warm_up(session, samplers, budget)
                 samples = interleave(samplers, 0.005, budget, fewest_rounds)
         except Exception as error:
             raise self._failure_for(error) from None
         return [summarise(*pair, 1.0, Telemetry()) for pair in zip(samplers, samples, strict=True)]
 
-    def _load_and_check(self, candidate: Any, rules: Rules) -> tuple[Runnable, Outputs | None]:
-        runnable = self._subject.load(candidate)
-        self._accepted |= rules.accepted
+    def _load_and_check(self, candidate: Any, options: TrialOptions) -> tuple[Runnable, Outputs | None]:
+        runnable = self._harness.load(candidate)
+        self._accepted |= options.accepted
         for may_retry in (True, False):
-            self._watch(rules.timeout_secs + _compile_allowance(candidate))
+            self._watch(options.timeout_secs + _compile_allowance(candidate))
             results = runnable.run_afresh()
             self._watch(None)
             self._check_bounds()
             reference = None if self._expected is not None else {at: to_host(v).copy() for at, v in results.items()}
-            difference = self._difference(results) if reference is None else self._subject.unwritten(reference)
+            difference = self._difference(results) if reference is None else self._harness.unwritten(reference)
             if difference is None:
                 break
             # An earlier candidate's stray write must not be blamed on this one.
             if not (runnable.repair() and may_retry):
-                raise Failure(TrialStatus.WRONG_RESULT, difference)
+                raise TrialFailed(TrialStatus.WRONG_RESULT, difference)
         return runnable, reference
 
-    def _check_inputs(self, runnable: Runnable, rules: Rules) -> None:
+    def _check_inputs(self, runnable: Runnable, options: TrialOptions) -> None:
         """Only for candidates that may win, since it reads every input."""
         if runnable.repair():  # which may have been an earlier candidate's doing
-            self._watch(rules.timeout_secs)
+            self._watch(options.timeout_secs)
             runnable.run_afresh()
             self._watch(None)
             if runnable.repair():
-                raise Failure(TrialStatus.OUT_OF_BOUNDS, "It wrote to an argument that it declares const.")
+                raise TrialFailed(TrialStatus.OUT_OF_BOUNDS, "It wrote to an argument that it declares const.")
 
     def _check_bounds(self) -> None:
-        if overrun := self._subject.overrun():
-            raise Failure(TrialStatus.OUT_OF_BOUNDS, overrun)
+        if overrun := self._harness.overrun():
+            raise TrialFailed(TrialStatus.OUT_OF_BOUNDS, overrun)
 
-    def _difference(self, results: Results) -> str | None:
-        noun = "Result" if self._subject.is_foreign else "Argument"
+    def _difference(self, results: DeviceOutputs) -> str | None:
+        noun = "Result" if self._harness.is_foreign else "Argument"
         for position, expected in (self._expected or {}).items():
             if position not in results or results[position].size != expected.size:
                 found = f"has shape {results[position].shape}" if position in results else "is missing"
@@ -166,77 +168,77 @@ class Runner:
                     return f"{noun} {position}: {difference}."
                 self._accepted |= {signature}
         unchecked = {at: to_host(values) for at, values in results.items() if at not in (self._expected or ())}
-        gap: str | None = self._subject.unwritten(unchecked)
+        gap: str | None = self._harness.unwritten(unchecked)
         return gap
 
-    def _sampler(self, session: Any, runnable: Runnable, rules: Rules) -> Sampler:
-        last_sign = time.monotonic()
+    def _sampler(self, session: Any, runnable: Runnable, options: TrialOptions) -> Sampler:
+        last_heartbeat = time.monotonic()
 
         def before_each_run() -> None:
-            nonlocal last_sign
+            nonlocal last_heartbeat
             self._runs += 1
-            if time.monotonic() - last_sign > _SIGN_OF_LIFE_SECS:
-                self._watch(rules.timeout_secs + _SIGN_OF_LIFE_SECS)
-                last_sign = time.monotonic()
+            if time.monotonic() - last_heartbeat > _HEARTBEAT_SECS:
+                self._watch(options.timeout_secs + _HEARTBEAT_SECS)
+                last_heartbeat = time.monotonic()
             if runnable.reset:
                 runnable.reset()
 
-        sampler: Sampler = session.sampler(runnable.run, before_each_run, own_streams_only=not self._subject.is_foreign)
+        sampler: Sampler = session.sampler(runnable.run, before_each_run, own_streams_only=not self._harness.is_foreign)
         return sampler
 
-    def _race(self, runnable: Runnable, rules: Rules) -> tuple[Measurement, int]:
-        self._watch(rules.timeout_secs + _SIGN_OF_LIFE_SECS)
+    def _time(self, runnable: Runnable, options: TrialOptions) -> tuple[Measurement, int]:
+        self._watch(options.timeout_secs + _HEARTBEAT_SECS)
         with open_session(self._device, "event", _FLUSH_ELEMENT_BYTES) as session:
-            sampler = self._sampler(session, runnable, rules)
-            session.was_asleep = rules.is_asleep
-            if rules.is_asleep:
+            sampler = self._sampler(session, runnable, options)
+            session.was_asleep = options.is_asleep
+            if options.is_asleep:
                 warm_up(session, [sampler], Deadline(_WAKING_BUDGET_MS))
             self._runs = 0
-            samples = self._sample(sampler, rules)
+            samples = self._sample(sampler, options)
         self._watch(None)
         self._check_bounds()
         measurement = summarise(sampler, samples, 1.0, Telemetry())
         if not measurement.median_ms:
-            raise Failure(TrialStatus.LAUNCH_ERROR, "It queued no work on the device. Is its grid empty?")
+            raise TrialFailed(TrialStatus.LAUNCH_ERROR, "It queued no work on the device. Is its grid empty?")
         return measurement, self._runs
 
-    def _sample(self, sampler: Sampler, rules: Rules) -> list[Sample]:
-        def is_hopeless(samples: list[Sample]) -> bool:
-            factor = _HOPELESS.get(len(samples))
-            return bool(rules.leader_ms and factor and min(s.ms for s in samples) > factor * rules.leader_ms)
+    def _sample(self, sampler: Sampler, options: TrialOptions) -> list[Sample]:
+        def should_prune(samples: list[Sample]) -> bool:
+            factor = _PRUNE_RATIOS.get(len(samples))
+            return bool(options.leader_ms and factor and min(s.ms for s in samples) > factor * options.leader_ms)
 
-        first, patience = sampler.take(), Deadline(_CPU_PATIENCE_MS)
-        while self._may_lack_cores(first, rules) and not patience.has_passed:
+        first, settling = sampler.take(), Deadline(_CPU_SETTLING_TIMEOUT_MS)
+        while self._may_lack_cores(first, options) and not settling.has_passed:
             first = sampler.take()
         # One short sample can be an interruption, so a second must agree.
-        if is_hopeless([first]) and first.ms > _LONGER_THAN_A_STALL_MS:
+        if should_prune([first]) and first.ms > _LONGER_THAN_A_STALL_MS:
             return [first]
-        if is_hopeless([first]) and is_hopeless(pair := [first, sampler.take()]):
+        if should_prune([first]) and should_prune(pair := [first, sampler.take()]):
             return pair
         # Noise only adds time, so one quick run, even while warming up, keeps a candidate in the race.
-        quickest = min([first, *(sampler.take() for _ in range(rules.warmups))])
+        quickest = min([first, *(sampler.take() for _ in range(options.warmups))])
         samples = [sampler.take()]
-        while len(samples) < rules.samples and not is_hopeless([min(quickest, samples[0]), *samples[1:]]):
+        while len(samples) < options.samples and not should_prune([min(quickest, samples[0]), *samples[1:]]):
             samples.append(sampler.take())
         return samples
 
-    def _may_lack_cores(self, sample: Sample, rules: Rules) -> bool:
+    def _may_lack_cores(self, sample: Sample, options: TrialOptions) -> bool:
         """After a pause, a CPU driver's threads can share one core for some milliseconds."""
         info = self._device.info
-        ratio = sample.ms / rules.leader_ms if rules.leader_ms else 0
-        return info.kind is DeviceKind.CPU and _HOPELESS[2] < ratio < 1.5 * info.compute_units
+        ratio = sample.ms / options.leader_ms if options.leader_ms else 0
+        return info.kind is DeviceKind.CPU and _PRUNE_RATIOS[2] < ratio < 1.5 * info.compute_units
 
-    def _failure_for(self, error: Exception) -> Failure:
-        if isinstance(error, Misplaced):
+    def _failure_for(self, error: Exception) -> TrialFailed:
+        if isinstance(error, RanOnWrongDevice):
             raise error
-        if isinstance(error, Failure):
+        if isinstance(error, TrialFailed):
             return error
         is_lost = isinstance(error, DeviceError) and not isinstance(error, OutOfMemoryError)
         try:
             self._device.synchronize()  # another library reports a fault in its own way
         except DeviceError:
             is_lost = True
-        return Failure(TrialStatus.CRASHED if is_lost else TrialStatus.LAUNCH_ERROR, _describe(error))
+        return TrialFailed(TrialStatus.CRASHED if is_lost else TrialStatus.LAUNCH_ERROR, _describe(error))
 
 
 def _compile_allowance(candidate: Any) -> float:

@@ -63,7 +63,7 @@ class _Guarded:
         return isinstance(self._value, Output) or checksum(self.buffer) == self._checksum
 
 
-class Arena:
+class GuardedBuffers:
     def __init__(self, device: Device, workload: KernelWorkload) -> None:
         self._guarded: dict[int, _Guarded] = {}
         by_identity: dict[int, _Guarded] = {}

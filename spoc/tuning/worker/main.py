@@ -13,8 +13,8 @@ from typing import Any, BinaryIO
 
 from spoc.discovery import candidates_for
 from spoc.errors import SpocError, SpocWarning, TuningError
-from spoc.tuning.messages import Failure
-from spoc.tuning.worker.evaluator import Runner
+from spoc.tuning.messages import TrialFailed
+from spoc.tuning.worker.evaluator import Evaluator
 
 
 def _read_commands(source: BinaryIO, commands: queue.SimpleQueue[Any]) -> None:
@@ -53,20 +53,20 @@ def main(device_id: str, device_name: str, cache_dir: str) -> None:
         pickle.dump((kind, value), answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()
 
-    runner = None
+    evaluator = None
     while True:
         name, args = commands.get()
         try:
-            if runner is None:
+            if evaluator is None:
                 (device,) = candidates_for(device_id)
                 if device.name != device_name:
                     raise TuningError(
                         f"A worker found {device.name} as {device_id}, not {device_name}. Do not change which "
                         "devices are visible after opening one."
                     )
-                runner = Runner(device, Path(cache_dir), lambda secs: answer("watch", secs))
-            answer("done", getattr(runner, name)(*args))
-        except (Failure, SpocError) as error:
+                evaluator = Evaluator(device, Path(cache_dir), lambda secs: answer("watch", secs))
+            answer("done", getattr(evaluator, name)(*args))
+        except (TrialFailed, SpocError) as error:
             answer("raise", error)
         except Exception as error:
             answer("raise", TuningError(f"A worker failed with {error!r}.\n{traceback.format_exc(limit=-3)}"))

@@ -199,14 +199,14 @@ def test_over_tls_a_lost_scheduler_gives_an_error_and_finished_trials_are_kept(
 
 
 def test_a_scheduler_with_no_workers_says_so(one_device, new_tuner, cluster, monkeypatch):
-    monkeypatch.setattr(devices, "PATIENCE_SECS", 0.2)
+    monkeypatch.setattr(devices, "JOIN_TIMEOUT_SECS", 0.2)
     monkeypatch.setattr(cluster.client, "nthreads", dict)
     with pytest.raises(spoc.UnavailableError, match=r"(?s)has no workers.*dask worker"):
         new_tuner(one_device).tune(problem(), cluster=cluster.client)
 
 
 def test_a_worker_that_does_not_answer_is_named(one_device, new_tuner, cluster, monkeypatch):
-    monkeypatch.setattr(devices, "PATIENCE_SECS", 0.5)
+    monkeypatch.setattr(devices, "JOIN_TIMEOUT_SECS", 0.5)
     pids = cluster.pids().values()
     try:
         for pid in pids:

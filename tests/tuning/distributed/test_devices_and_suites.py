@@ -9,9 +9,9 @@ import pytest
 
 import spoc
 from spoc.tuning.distributed.local import choose_devices
-from spoc.tuning.messages import CallableWorkload
+from spoc.tuning.messages import FunctionWorkload
 from spoc.tuning.remote_device import RemoteDevice
-from spoc.tuning.worker.candidates import CallableSubject
+from spoc.tuning.worker.candidates import FunctionHarness
 from tests.support.tuning_problems import GOOD, HALF, problem, statuses
 
 
@@ -32,7 +32,7 @@ def test_every_kind_of_device_gets_a_winner_and_a_corrected_reference_overturns_
     assert all(statuses(each) == {HALF: "wrong_result", GOOD: "ok"} for each in result.by_device.values())
     assert tuner.tune(problem([HALF, GOOD])).best == result.best
 
-    y, x, _ = problem()._target._args
+    y, x, _ = problem()._tunable._args
     half = y + x * (np.arange(1024) < 512)
     corrected = tuner.tune(problem([HALF, GOOD], expected={0: half}), devices=[one_device])
     assert statuses(corrected) == {HALF: "ok", GOOD: "wrong_result"}
@@ -66,7 +66,7 @@ def test_a_function_that_runs_on_other_hardware_than_is_timed_is_an_error(one_de
     other.synchronize = lambda: None
     build = cloudpickle.dumps(lambda params: lambda: spoc.zeros(one_device, 4))
     with pytest.raises(spoc.TuningError, match="Create its tensors inside build"):
-        CallableSubject(other, CallableWorkload(pickled_build=build, expected=None)).load({}).run_afresh()
+        FunctionHarness(other, FunctionWorkload(pickled_build=build, expected=None)).load({}).run_afresh()
 
 
 def test_an_interrupted_suite_resumes(one_device, new_tuner, tmp_path):

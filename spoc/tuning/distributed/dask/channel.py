@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from spoc.tuning.distributed.dask.worker.tasks import serve
-from spoc.tuning.messages import Lost
+from spoc.tuning.messages import ExecutorLost
 
 
 @contextlib.contextmanager
@@ -16,10 +16,10 @@ def _as_lost() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise Lost(f"Dask could not run a task there: {type(error).__name__}: {error}") from None
+        raise ExecutorLost(f"Dask could not run a task there: {type(error).__name__}: {error}") from None
 
 
-class Line:
+class DaskChannel:
     """Runs tasks on one worker. Dask keeps such a task for ever if its worker dies, so they can be cancelled."""
 
     def __init__(self, client: Any, address: str) -> None:
@@ -34,7 +34,7 @@ class Line:
     def run(self, label: str, function: Callable[..., Any], *args: Any, timeout: float | None = None) -> Any:
         with self._lock, _as_lost():
             if self._is_closed:
-                raise Lost("Tuning has ended.")
+                raise ExecutorLost("Tuning has ended.")
             task = self._client.submit(function, *args, key=f"spoc-{label}-{uuid.uuid4().hex}", workers=[self._address])
             self._tasks.add(task)
         try:

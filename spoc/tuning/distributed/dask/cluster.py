@@ -14,45 +14,45 @@ from spoc.discovery import candidates_for
 from spoc.errors import SpocError, UnavailableError
 from spoc.tuning.background import in_background
 from spoc.tuning.distributed import devices
-from spoc.tuning.distributed.dask.channel import Line
+from spoc.tuning.distributed.dask.channel import DaskChannel
 from spoc.tuning.distributed.dask.connecting import connect
-from spoc.tuning.distributed.dask.executor import RemoteCrew
-from spoc.tuning.distributed.dask.messages import Offer, Wish
-from spoc.tuning.distributed.devices import Member
-from spoc.tuning.messages import Lost
+from spoc.tuning.distributed.dask.executor import DaskExecutor
+from spoc.tuning.distributed.dask.messages import DeviceRequest, Offer
+from spoc.tuning.distributed.devices import DeviceEntry
+from spoc.tuning.messages import ExecutorLost
 from spoc.tuning.remote_device import RemoteDevice
 from spoc.tuning.storage.keys import device_key
 
-_LOOK_AGAIN_SECS = 0.25
-_SILENCE_SECS = 60.0
+_POLL_SECS = 0.25
+_SCHEDULER_TIMEOUT_SECS = 60.0
 _VERSION = "spoc:__version__"
 
 
-class _Worker(NamedTuple):
+class _DaskWorker(NamedTuple):
     name: str
-    line: Line
-    joining: Future[Member]
-    greeted: float
+    channel: DaskChannel
+    handshake: Future[DeviceEntry]
+    handshake_began: float
 
     def fault(self) -> str:
-        if self.joining.done():
-            return str(self.joining.exception() or "").replace("\n", " ")
-        is_late = time.monotonic() - self.greeted > devices.PATIENCE_SECS
-        return f"It has not answered in {devices.PATIENCE_SECS:g} s. It is used if it does." * is_late
+        if self.handshake.done():
+            return str(self.handshake.exception() or "").replace("\n", " ")
+        is_late = time.monotonic() - self.handshake_began > devices.JOIN_TIMEOUT_SECS
+        return f"It has not answered in {devices.JOIN_TIMEOUT_SECS:g} s. It is used if it does." * is_late
 
 
-class ClusterFleet:
+class ClusterDevices:
     """`own` is the caller's device, if it has one."""
 
-    def __init__(self, cluster: Any, wish: Wish, own: Device | None) -> None:
+    def __init__(self, cluster: Any, request: DeviceRequest, own: Device | None) -> None:
         self._client, self._owns_client = connect(cluster)
         self._address = self._client.scheduler.address
-        self._own, self._wish = own, wish
-        self._workers: dict[str, _Worker] = {}
+        self._own, self._request = own, request
+        self._workers: dict[str, _DaskWorker] = {}
         self._last_heard, self._is_closed = time.monotonic(), threading.Event()
         self._watching = in_background(self._watch)
         try:
-            self._call_the_roll()
+            self._wait_for_workers()
         except BaseException:
             self.close()
             raise
@@ -62,35 +62,39 @@ class ClusterFleet:
             addresses = self._client.nthreads().keys()
             listed = {} if addresses <= self._workers.keys() else self._client.scheduler_info(n_workers=-1)["workers"]
             for address in self._workers.keys() - addresses:
-                self._workers[address].line.close()
+                self._workers[address].channel.close()
             self._workers = {
-                address: self._workers.get(address) or self._greet(address, listed.get(address, {}).get("name"))
+                address: self._workers.get(address)
+                or self._start_handshake(address, listed.get(address, {}).get("name"))
                 for address in sorted(addresses)
             }
             self._last_heard = time.monotonic()
-            self._is_closed.wait(_LOOK_AGAIN_SECS)
+            self._is_closed.wait(_POLL_SECS)
 
-    def _greet(self, address: str, alias: object) -> _Worker:
-        name, line = address if alias in (None, address) else f"{alias} ({address})", Line(self._client, address)
-        return _Worker(name, line, in_background(self._enrol, address, name, line), time.monotonic())
+    def _start_handshake(self, address: str, alias: object) -> _DaskWorker:
+        name, channel = (
+            address if alias in (None, address) else f"{alias} ({address})",
+            DaskChannel(self._client, address),
+        )
+        return _DaskWorker(name, channel, in_background(self._handshake, address, name, channel), time.monotonic())
 
-    def _enrol(self, address: str, name: str, line: Line) -> Member:
+    def _handshake(self, address: str, name: str, channel: DaskChannel) -> DeviceEntry:
         ours = pkgutil.resolve_name(_VERSION)
         try:
-            theirs = line.run("version", pkgutil.resolve_name, _VERSION)  # which needs no spoc there
-        except Lost as error:
+            theirs = channel.run("version", pkgutil.resolve_name, _VERSION)  # which needs no spoc there
+        except ExecutorLost as error:
             raise UnavailableError(f"It cannot import spoc. {error}.", f"Install spoc {ours} there.") from None
         if theirs != ours:
             raise UnavailableError(f"It has spoc {theirs}, and the caller has {ours}.", "Install one version on both.")
-        offer: Offer = line.ask("offer", self._wish)
-        return Member(
+        offer: Offer = channel.ask("offer", self._request)
+        return DeviceEntry(
             name=name,
             device=self._twin_of(offer) or RemoteDevice(offer.backend, offer.info, offer.kind),
             hardware_id=offer.info.hardware_id,
             kind=offer.kind,
             machine=offer.machine,
             cores=offer.cores,
-            open_crew=functools.partial(RemoteCrew, self._client, address, name, offer.info.id),
+            open_executor=functools.partial(DaskExecutor, self._client, address, name, offer.info.id),
         )
 
     def _twin_of(self, offer: Offer) -> Device | None:
@@ -101,36 +105,37 @@ class ClusterFleet:
         except SpocError:
             return None
 
-    def _call_the_roll(self) -> None:
-        deadline = time.monotonic() + devices.PATIENCE_SECS
+    def _wait_for_workers(self) -> None:
+        deadline = time.monotonic() + devices.JOIN_TIMEOUT_SECS
         while True:
             self._require_scheduler()
             workers = self._workers.values()
-            is_answered = all(worker.joining.done() or worker.fault() for worker in workers)
+            is_answered = all(worker.handshake.done() or worker.fault() for worker in workers)
             if is_answered and (workers or time.monotonic() > deadline):
                 break
             time.sleep(0.01)
         if not workers:
             raise UnavailableError(
-                f"The Dask scheduler at {self._address} has no workers, and none came in {devices.PATIENCE_SECS:g} s.",
+                f"The Dask scheduler at {self._address} has no workers, "
+                f"and none came in {devices.JOIN_TIMEOUT_SECS:g} s.",
                 f"Start one for each GPU: SPOC_DEVICE=cuda:0 dask worker {self._address} --nworkers 1",
             )
-        if not self.members():
+        if not self.entries():
             reasons = "\n".join(f"- {name}: {reason}" for name, reason in self.left_out().items())
             raise UnavailableError(f"No worker of the Dask scheduler at {self._address} can be used.", reasons)
 
     def _require_scheduler(self) -> None:
-        is_silent = time.monotonic() - self._last_heard > _SILENCE_SECS
+        is_silent = time.monotonic() - self._last_heard > _SCHEDULER_TIMEOUT_SECS
         if is_silent or self._watching.done() or self._client.status != "running":
             raise UnavailableError(
                 f"The connection to the Dask scheduler at {self._address} was lost.",
                 "The finished trials are stored. Start the scheduler again, and the same call resumes.",
             )
 
-    def members(self) -> Sequence[Member]:
+    def entries(self) -> Sequence[DeviceEntry]:
         self._require_scheduler()
-        joinings = (worker.joining for worker in self._workers.values())
-        return [joining.result() for joining in joinings if joining.done() and not joining.exception()]
+        handshakes = (worker.handshake for worker in self._workers.values())
+        return [handshake.result() for handshake in handshakes if handshake.done() and not handshake.exception()]
 
     def left_out(self) -> Mapping[str, str]:
         return {worker.name: fault for worker in self._workers.values() if (fault := worker.fault())}
@@ -140,7 +145,7 @@ class ClusterFleet:
 
         def hang_up() -> None:
             for worker in self._workers.values():
-                worker.line.close()
+                worker.channel.close()
             if self._owns_client:
                 self._client.close()
 

@@ -8,7 +8,7 @@ from typing import Any
 from spoc.errors import ArgumentError, ArgumentTypeError, UnavailableError
 from spoc.files import parse_json, read_text
 
-_CONNECT_SECS = 4
+_CONNECT_TIMEOUT_SECS = 4
 _EXAMPLE = "tcp://host:8786"
 
 
@@ -58,7 +58,7 @@ def connect(cluster: Any) -> tuple[Any, bool]:
     elif not (address := getattr(cluster, "scheduler_address", "")):
         raise ArgumentTypeError(f"cluster must be a Dask client or an address such as {_EXAMPLE}, not {cluster!r}.")
     try:
-        return distributed.Client(cluster, timeout=_CONNECT_SECS, set_as_default=False), True
+        return distributed.Client(cluster, timeout=_CONNECT_TIMEOUT_SECS, set_as_default=False), True
     except Exception as error:
         cause = str(error.__cause__ or error).rpartition(">: ")[2].strip().rstrip(".") or "it did not answer"
         raise UnavailableError(

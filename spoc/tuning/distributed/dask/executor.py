@@ -1,4 +1,4 @@
-"""A crew on a Dask worker, as its caller sees it."""
+"""A executor on a Dask worker, as its caller sees it."""
 
 import contextlib
 import threading
@@ -7,31 +7,33 @@ from typing import Any, cast
 
 from spoc.bench.measurement import Measurement
 from spoc.compiler.source import Source
-from spoc.tuning.distributed.dask.channel import Line
+from spoc.tuning.distributed.dask.channel import DaskChannel
 from spoc.tuning.distributed.dask.messages import pack
-from spoc.tuning.executors.base import Order
-from spoc.tuning.messages import Lost, Rules, Timed
+from spoc.tuning.executors.base import ExecutorSpec
+from spoc.tuning.messages import ExecutorLost, TrialOptions, TrialTiming
 
-_CLOSING_SECS = 10
+_CLOSE_TIMEOUT_SECS = 10
 
 
-class RemoteCrew:
+class DaskExecutor:
     lookahead, compiles_while_timing = 1, False  # until it is ready
 
-    def __init__(self, client: Any, address: str, name: str, device_id: str, order: Order, neighbours: int) -> None:
-        self.name, self._line = name, Line(client, address)
-        self._device_id, self._order, self._neighbours = device_id, order, neighbours
+    def __init__(
+        self, client: Any, address: str, name: str, device_id: str, spec: ExecutorSpec, neighbours: int
+    ) -> None:
+        self.name, self._channel = name, DaskChannel(client, address)
+        self._device_id, self._spec, self._neighbours = device_id, spec, neighbours
         self._inputs: Any = None
-        self._lease = ""
+        self._id = ""
         self._sources: dict[Source, int] = {}
         self._sending = threading.Lock()
 
     def get_ready(self) -> None:
-        order = self._order
-        self._inputs = inputs = self._line.send(order.pickled_workload)
-        self._lease = inputs.key
-        self.lookahead, self.compiles_while_timing = self._line.ask(
-            "open", self._lease, self._device_id, order.is_callable, order.candidates, self._neighbours, data=[inputs]
+        spec = self._spec
+        self._inputs = inputs = self._channel.send(spec.pickled_workload)
+        self._id = inputs.key
+        self.lookahead, self.compiles_while_timing = self._channel.ask(
+            "open", self._id, self._device_id, spec.is_callable, spec.candidates, self._neighbours, data=[inputs]
         )
 
     def _call(self, name: str, *args: Any) -> Any:
@@ -39,25 +41,27 @@ class RemoteCrew:
             numbers = dict(self._sources)
             packed = pack(args, lambda source: numbers.setdefault(source, len(numbers)))
             if new := {number: source for source, number in numbers.items() if source not in self._sources}:
-                self._line.ask("sources", self._lease, new)
+                self._channel.ask("sources", self._id, new)
                 self._sources = numbers
-        return self._line.ask("call", self._lease, name, packed, label=name)
+        return self._channel.ask("call", self._id, name, packed, label=name)
 
-    def prepare(self, key: str, candidate: Any, rules: Rules) -> None:
-        self._call("prepare", key, candidate, rules)
+    def prepare(self, key: str, candidate: Any, options: TrialOptions) -> None:
+        self._call("prepare", key, candidate, options)
 
-    def trial(self, key: str, rules: Rules) -> Timed:
-        return cast(Timed, self._call("trial", key, rules))
+    def trial(self, key: str, options: TrialOptions) -> TrialTiming:
+        return cast(TrialTiming, self._call("trial", key, options))
 
-    def final(self, keys: Sequence[str], rules: Rules, budget_ms: float, fewest_rounds: int) -> list[Measurement]:
-        return cast(list[Measurement], self._call("final", keys, rules, budget_ms, fewest_rounds))
+    def final(
+        self, keys: Sequence[str], options: TrialOptions, budget_ms: float, fewest_rounds: int
+    ) -> list[Measurement]:
+        return cast(list[Measurement], self._call("final", keys, options, budget_ms, fewest_rounds))
 
     def stop_compiling(self) -> None:
         self._call("stop_compiling")
 
     def close(self) -> None:
-        if self._lease:
-            with contextlib.suppress(Lost):  # then it closes when its lease goes
-                self._line.ask("close", self._lease, timeout=_CLOSING_SECS)
-        self._line.close()
+        if self._id:
+            with contextlib.suppress(ExecutorLost):  # then it closes when its executor_id goes
+                self._channel.ask("close", self._id, timeout=_CLOSE_TIMEOUT_SECS)
+        self._channel.close()
         self._inputs = None

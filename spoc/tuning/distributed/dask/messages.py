@@ -9,7 +9,7 @@ from spoc.compiler.source import Source
 from spoc.protocol import DeviceInfo
 
 
-class Wish(NamedTuple):
+class DeviceRequest(NamedTuple):
     """Which device a worker should offer, unless its own `$SPOC_DEVICE` says."""
 
     name: str | None = None

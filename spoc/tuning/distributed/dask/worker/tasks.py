@@ -12,17 +12,17 @@ from spoc.compiler.source import Source
 from spoc.device import Device
 from spoc.discovery import candidates_for, get_device
 from spoc.errors import SpocError, TuningError
-from spoc.tuning.distributed.dask.messages import Offer, Wish, unpack
-from spoc.tuning.executors.base import Crew
-from spoc.tuning.executors.local import crew_class, usable_cores
-from spoc.tuning.messages import Failure, Lost
+from spoc.tuning.distributed.dask.messages import DeviceRequest, Offer, unpack
+from spoc.tuning.executors.base import Executor
+from spoc.tuning.executors.local import executor_class, usable_cores
+from spoc.tuning.messages import ExecutorLost, TrialFailed
 from spoc.tuning.storage.keys import device_key
 
-_LOOK_AGAIN_SECS = 0.5
+_POLL_SECS = 0.5
 
 
 class _Open(NamedTuple):
-    crew: Crew
+    executor: Executor
     sources: dict[int, Source]
 
 
@@ -37,69 +37,75 @@ def serve(request: bytes, *data: bytes) -> bytes | None:
     try:
         command, *args = pickle.loads(request)  # from a client, which can run any code here anyway
         answer = _COMMANDS[command](*args, *data)
-    except (Failure, Lost, SpocError) as error:
+    except (TrialFailed, ExecutorLost, SpocError) as error:
         answer = error
     except Exception as error:
         answer = TuningError(f"It failed with {error!r}.\n{traceback.format_exc(limit=-3)}")
     return None if answer is None else pickle.dumps(answer)
 
 
-def _device_for(wish: Wish) -> Device:
-    if options.requested_device() or wish.name is None:
+def _device_for(request: DeviceRequest) -> Device:
+    if options.requested_device() or request.name is None:
         return get_device()
-    best = get_device(wish.name)
-    working = (device for device in [best, *candidates_for(wish.name)] if device._fault is None)
-    return next((device for device in working if device_key(device) == wish.kind), best)
+    best = get_device(request.name)
+    working = (device for device in [best, *candidates_for(request.name)] if device._fault is None)
+    return next((device for device in working if device_key(device) == request.kind), best)
 
 
-def _offer(wish: Wish) -> Offer:
-    device = _device_for(wish)
+def _offer(request: DeviceRequest) -> Offer:
+    device = _device_for(request)
     return Offer(device.backend, device.info, device_key(device), socket.gethostname(), usable_cores())
 
 
-def _open_crew(lease: str, device_id: str, is_callable: bool, candidates: float, neighbours: int, data: bytes) -> Any:
+def _open_executor(
+    executor_id: str, device_id: str, is_callable: bool, candidates: float, neighbours: int, data: bytes
+) -> Any:
     from distributed import get_worker
 
     workload, device = pickle.loads(data), get_device(device_id)
-    make = crew_class(is_callable)
-    crew = make(device, options.default_cache_dir(), lambda: workload, candidates, neighbours, is_pooled=True)
-    _open[lease] = _Open(crew, {})
-    threading.Thread(target=_close_with_lease, args=(get_worker(), lease), name="spoc lease", daemon=True).start()
-    crew.get_ready()
-    return crew.lookahead, crew.compiles_while_timing
+    make = executor_class(is_callable)
+    executor = make(device, options.default_cache_dir(), lambda: workload, candidates, neighbours, is_pooled=True)
+    _open[executor_id] = _Open(executor, {})
+    threading.Thread(
+        target=_close_with_inputs, args=(get_worker(), executor_id), name="spoc executor_id", daemon=True
+    ).start()
+    executor.get_ready()
+    return executor.lookahead, executor.compiles_while_timing
 
 
-def _close_with_lease(worker: Any, lease: str) -> None:
-    """The lease is the key of the inputs. Dask drops them when their client goes, even by `kill -9`."""
-    while lease in _open and lease in worker.data and not worker.status.name.startswith(("closed", "failed")):
-        time.sleep(_LOOK_AGAIN_SECS)
-    _close_crew(lease)
+def _close_with_inputs(worker: Any, executor_id: str) -> None:
+    """The executor_id is the key of the inputs. Dask drops them when their client goes, even by `kill -9`."""
+    while (
+        executor_id in _open and executor_id in worker.data and not worker.status.name.startswith(("closed", "failed"))
+    ):
+        time.sleep(_POLL_SECS)
+    _close_executor(executor_id)
 
 
-def _close_crew(lease: str) -> None:
-    if opened := _open.pop(lease, None):
-        opened.crew.close()
+def _close_executor(executor_id: str) -> None:
+    if opened := _open.pop(executor_id, None):
+        opened.executor.close()
 
 
-def _opened(lease: str) -> _Open:
-    if (opened := _open.get(lease)) is None:
-        raise Lost("It was restarted, or Dask took its inputs away.")
+def _opened(executor_id: str) -> _Open:
+    if (opened := _open.get(executor_id)) is None:
+        raise ExecutorLost("It was restarted, or Dask took its inputs away.")
     return opened
 
 
-def _add_sources(lease: str, sources: dict[int, Source]) -> None:
-    _opened(lease).sources.update(sources)
+def _add_sources(executor_id: str, sources: dict[int, Source]) -> None:
+    _opened(executor_id).sources.update(sources)
 
 
-def _call(lease: str, name: str, packed_args: bytes) -> Any:
-    crew, sources = _opened(lease)
-    return getattr(crew, name)(*unpack(packed_args, sources))
+def _call(executor_id: str, name: str, packed_args: bytes) -> Any:
+    executor, sources = _opened(executor_id)
+    return getattr(executor, name)(*unpack(packed_args, sources))
 
 
 _COMMANDS: dict[str, Any] = {
     "offer": _offer,
-    "open": _open_crew,
+    "open": _open_executor,
     "sources": _add_sources,
     "call": _call,
-    "close": _close_crew,
+    "close": _close_executor,
 }
