@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import itertools
 import sys
 import threading
@@ -37,9 +36,8 @@ Recorder = Callable[["Stream", str, Callable[..., None], tuple[Any, ...]], None]
 class Stream:
     """A queue of work on one device, from `Device.create_stream`. Its commands run in order."""
 
-    # Hooks that `spoc.profiling` sets. The recorder runs each command in place of its caller.
+    # Set by `spoc.profiling` while it is on. It runs each command in place of its caller.
     _recorder: ClassVar[Recorder | None] = None
-    _on_use: ClassVar[Callable[[Stream], None] | None] = None
 
     def __init__(self, device: Device, queue: QUEUE) -> None:
         self.device = device
@@ -159,9 +157,6 @@ class Device:
     def __repr__(self) -> str:
         return f"<Device {self.id}: {self.name}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _by_id, (self.id,)
-
     @property
     def _context(self) -> CONTEXT:
         return (self._opened or self._open())[0]
@@ -203,10 +198,6 @@ class Device:
                 f"run: {sys.executable} -m pip install intel-opencl-rt intel-cmplr-lib-rt",
             )
         return None
-
-
-def _by_id(device_id: str) -> Any:
-    return importlib.import_module("spoc").get_device(device_id)  # discovery lies in a higher layer
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Finds the devices of every backend, and chooses among them."""
 
+import copyreg
 import os
 import re
 import threading
@@ -82,6 +83,10 @@ def get_device(name: str | Device | None = None) -> Device:
             raise UnknownDeviceError(f"{error} (The name came from $SPOC_DEVICE.)") from None
     devices, absent = _every_backend()
     return _best_working(devices, [finding.fault for finding in absent if finding.fault])
+
+
+# A device is pickled as its id, and found again by the process that unpickles it.
+copyreg.pickle(Device, lambda device: (get_device, (device.id,)))
 
 
 def candidates_for(name: str) -> list[Device]:

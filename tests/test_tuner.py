@@ -60,7 +60,7 @@ def test_matmul_runs_the_stored_winner_and_tunes_only_when_asked(one_device, new
     # Whichever won, one that is not the default is made the winner.
     (run,) = tuner._store.runs()
     problem = problem_for(one_device, "matmul", (96, 96, 96))
-    params = problem._favourites[1]
+    params = problem._first_candidates[1]
     other = {"params": params, "score": 1.0, "launch": launch_digest(problem, params), "ties": []}
     tuner._store.save(attrs.evolve(run, finalists=[other]), [])
     assert np.array_equal(spoc.ops.matmul(a, a, tuner=tuner).numpy(), np.eye(96))

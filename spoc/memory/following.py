@@ -17,16 +17,14 @@ class _Timings(threading.local):
 timings = _Timings()
 
 
-def _notice(stream: Stream) -> None:
+def follow(stream: Stream) -> None:
+    """Adds a stream that is about to be used to this thread's timings in progress."""
     for start, streams, on_new_stream in timings.open:
         if stream.device is streams[0].device and stream not in streams:
             stream._queue.wait(start)  # or its work could run before the clock starts
             streams.append(stream)
             if on_new_stream:
                 on_new_stream(stream)
-
-
-Stream._on_use = _notice
 
 
 def gather(streams: list[Stream]) -> None:

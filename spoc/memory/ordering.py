@@ -12,6 +12,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from spoc.device import Device, Stream, release_quietly
+from spoc.memory.following import follow
 from spoc.protocol import EVENT
 
 _MAX_HISTORY = 32
@@ -148,8 +149,7 @@ def _wait_for_conflicts(stream: Stream, operands: Sequence[Any], uses: Sequence[
         join(stream)
         if stream._is_sole:
             return []
-    if Stream._on_use is not None:
-        Stream._on_use(stream)
+    follow(stream)
     touched = [
         (operand, use is Use.WRITE)
         for operand, use in zip(operands, uses, strict=True)

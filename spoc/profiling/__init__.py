@@ -1,4 +1,4 @@
-"""Events, timers, per-kernel statistics and profiles, written once over the backends' protocols."""
+"""Per-kernel statistics, spans and profiles. The events and timers of `spoc.timing` are here too."""
 
 from spoc.profiling.nsight import Profiler
 from spoc.profiling.profile import Profile, ProfileRow
@@ -16,11 +16,18 @@ from spoc.profiling.statistics import (
 from spoc.profiling.switch import disable, enable, is_enabled, with_profiling
 from spoc.profiling.tallies import KernelStats
 from spoc.protocol import EVENT, EVENT_PAIR
-from spoc.timing.calls import cpu_time, cpu_timed, time, timed
-from spoc.timing.events import DeviceEvent, create_event, destroy_event, record_event, synchronize_event
-from spoc.timing.timers import (
+from spoc.timing import (
+    DeviceEvent,
     Timer,
+    cpu_time,
+    cpu_timed,
+    create_event,
     create_timer,
+    destroy_event,
+    record_event,
+    synchronize_event,
+    time,
+    timed,
     timer_destroy,
     timer_elapsed_ms,
     timer_start,
