@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from spoc import checks
+from spoc.bounded import put_bounded
 from spoc.compiler.kernel import Kernel
 from spoc.compiler.pass_context import NOTHING_SET, PassContext
 from spoc.compiler.source import SourceLike
@@ -90,10 +91,10 @@ class Autotuned:
                 engine, problem = self._problem(args)
                 params = self._choose(engine, problem, stream)
                 launch = cast(UserKernel, problem._tunable).launch(params, engine.device)
-                if len(self._launches) >= _MAX_REMEMBERED:
-                    del self._launches[next(iter(self._launches))]
                 kernel = TunedKernel(engine.device, launch, engine.config.cache_dir).kernel
-                self._launches[key] = kernel, launch.grid, launch.block, launch.shared_bytes
+                put_bounded(
+                    self._launches, key, (kernel, launch.grid, launch.block, launch.shared_bytes), _MAX_REMEMBERED
+                )
             return self._launches[key]
 
     def _choose(self, engine: Engine, problem: Problem, stream: Any) -> Params:

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 from spoc import registry
 from spoc.abilities import COMMAND, FOREIGN_QUEUES, ForeignQueue
+from spoc.bounded import put_bounded
 from spoc.errors import (
     ArgumentTypeError,
     CompileError,
@@ -134,10 +135,10 @@ class Device:
         stream = self._adopted.get(handle) or self._streams.get(handle)
         if stream is None:
             with self._lock:
-                if len(self._adopted) >= _MAX_ADOPTED:
-                    del self._adopted[next(iter(self._adopted))]
                 queue = cast(FOREIGN_QUEUES, self._context).adopt_queue(handle, owner)
-                stream = self._adopted.setdefault(handle, Stream(self, queue))
+                stream = put_bounded(
+                    self._adopted, handle, self._adopted.get(handle) or Stream(self, queue), _MAX_ADOPTED
+                )
                 stream._is_lent = True
         return stream
 

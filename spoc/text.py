@@ -38,10 +38,17 @@ def format_table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> 
 
 
 def suggestion(word: str, known: Collection[str]) -> str:
-    near = nearest(word, known, 0.6)
+    near = nearest(word, known)
     return f"Did you mean {near!r}?" if near else f"Choose from: {', '.join(known)}."
 
 
-def nearest(word: str, known: Collection[str], cutoff: float) -> str | None:
+def nearest(word: str, known: Collection[str], cutoff: float = 0.6) -> str | None:
+    """The known name that is most like the word, in any letter case. None if none is as like it as `cutoff`."""
     by_lower = {name.lower(): name for name in known}
     return next((by_lower[name] for name in difflib.get_close_matches(word[:100].lower(), by_lower, 1, cutoff)), None)
+
+
+def first_line(message: str) -> str:
+    """The line that sums a message up: in a compiler's log, its first error."""
+    lines = message.splitlines() or [""]
+    return next((line for line in lines if "error" in line), lines[0]).strip()

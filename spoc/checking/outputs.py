@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from spoc.memory import Buffer, from_dlpack
 from spoc.memory.borrowing import device_of
 from spoc.memory.dtypes import device_dtype, is_floating
+from spoc.memory.libraries import is_torch_tensor
 
 
 def poison_byte(dtype: np.dtype[Any]) -> int:
@@ -32,7 +33,7 @@ def outputs_by_position(result: Any) -> Mapping[int, Any]:
 def poison(value: Any) -> None:
     if isinstance(value, Buffer):
         value._fill_bytes(poison_byte(value.dtype), value.device.current_stream)
-    elif hasattr(value, "detach"):
+    elif is_torch_tensor(value):
         value.detach().fill_(float("nan") if value.is_floating_point() else 90)
     elif hasattr(value, "fill") and not isinstance(value, np.generic):
         value.fill(float("nan") if value.dtype.kind == "f" else 90)
@@ -43,13 +44,13 @@ def outputs_of(result: Any) -> Outputs:
 
 
 def without_copy(value: Any) -> Buffer | NDArray[Any]:
-    if hasattr(value, "contiguous") and hasattr(value, "detach"):
+    if is_torch_tensor(value):
         value = value.detach().contiguous()
     elif hasattr(value, "__cuda_array_interface__") and hasattr(value, "flags") and not value.flags.c_contiguous:
         value = value.copy(order="C")
     if device_of(value):
         return from_dlpack(value)
-    is_bfloat_tensor = str(getattr(value, "dtype", "")) == "torch.bfloat16"
+    is_bfloat_tensor = is_torch_tensor(value) and str(value.dtype) == "torch.bfloat16"
     return np.asarray(value.float().numpy(), device_dtype("bfloat16")) if is_bfloat_tensor else np.asarray(value)
 
 

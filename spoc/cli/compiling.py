@@ -13,7 +13,8 @@ from spoc.cli.common import CacheOption, DeviceOption, JsonOption, print_json
 from spoc.compiler import Kernel, PassConfigKey, PassContext
 from spoc.compiler.build import compile_binary, text_of
 from spoc.compiler.dumping import dump
-from spoc.compiler.options import checked_flags, lowered, options_of, warn_of_idle_keys
+from spoc.compiler.flags import parse_macro, split_flags
+from spoc.compiler.options import lowered, options_of, warn_of_idle_keys
 from spoc.compiler.pass_keys import checked_key
 from spoc.compiler.plan import Launch, Plan
 from spoc.compiler.resources import USUAL_BLOCK, resources_in
@@ -54,7 +55,7 @@ def compile_file(
     """Show what the compiler makes of a kernel. With --arch, no GPU is needed."""
     if arch and device:
         raise ArgumentError("--arch and --device each say what to compile for. Give one of them.")
-    context, flags = _context(config or [], output, layout), checked_flags(flag)
+    context, flags = _context(config or [], output, layout), split_flags(flag)
     opened = None if arch else get_device(device)
     compiler, info = (opened._compiler, opened.info) if opened else target_for(arch or "")
     if not os.path.isfile(what) and (operation := find_definition(what)):
@@ -134,7 +135,7 @@ def _of_file(
     context: PassContext,
 ) -> tuple[Launch, ...]:
     source = lowered(read_source(path, "", folders), context)
-    defines = {name.strip(): value if equals else "1" for name, equals, value in (m.partition("=") for m in macros)}
+    defines = dict(map(parse_macro, macros))
     warn_of_idle_keys(context, text_of(source, defines), compiler)
     if not (names := names or list(dict.fromkeys(kernel.name for kernel in find_kernels(mask(source.text))))):
         raise ArgumentError(f"No kernel was found in {str(path)!r}. If a macro makes it, give its --name.")

@@ -1,8 +1,7 @@
 """The files that a command writes its results to."""
 
-import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +10,7 @@ from attrs import frozen
 
 from spoc import report
 from spoc.errors import ArgumentError, SpocError
+from spoc.files import check_output_paths
 from spoc.ops.core.problem import TunableOperation
 from spoc.report.saving import refuse_to_replace_newer
 from spoc.text import one_line
@@ -39,21 +39,14 @@ class Outputs:
         )
         return [(flag, path, write) for flag, path, write in every if path is not None]
 
-    def check(self, inputs: Iterable[Any]) -> None:
-        """Before the work, which can take long."""
-        taken = {os.path.realpath(path): "which this command uses" for path in inputs if path}
-        for flag, path, _ in self._wanted():
-            folder = os.path.dirname(real := os.path.realpath(path))
-            is_special = os.path.exists(path) and not os.path.isfile(path)
-            if os.path.isdir(path) or not (is_special or (os.path.isdir(folder) and os.access(folder, os.W_OK))):
-                raise ArgumentError(
-                    f"Cannot write {str(path)!r}. Give {flag} a file's name, in a folder that exists and is writable."
-                )
+    def check(self, inputs: Iterable[Any], others: Mapping[str, Path | None] | None = None) -> None:
+        """Call it before the work, which can take long. `others` are the command's further outputs, by flag."""
+        wanted = {flag: path for flag, path, _ in self._wanted()}
+        for flag, path in wanted.items():
             if path.suffix == ".py":
                 raise ArgumentError(f"{flag} would overwrite the script {str(path)!r}. Put a file's name after {flag}.")
-            if real in taken:
-                raise ArgumentError(f"{flag} would overwrite {str(path)!r}, {taken[real]}. Choose another name.")
-            taken[real] = f"which {flag} writes"
+        check_output_paths({**(others or {}), **wanted}, inputs)
+        for path in wanted.values():
             refuse_to_replace_newer(path)
 
     def write(self, results: report.Results) -> bool:

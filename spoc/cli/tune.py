@@ -63,12 +63,11 @@ def tune(
     """Find the fastest correct kernel, and store it."""
     if unknown := [word for word in (what or "", *(sizes or ())) if word.startswith("--")]:
         raise ArgumentError(f"There is no option {unknown[0]}. See `spoc tune --help`.")
-    _check_output(t4, [what, warm_start, replay])
     if suite is None and what and what.lower().endswith((".csv", ".tsv")) and not sizes:
         suite, what = Path(what), None
     files = {"--t4": t4, "--warm-start": warm_start, "--replay": replay, "--save": save, "--html": html}
     _check_suite_options(suite, export, {what or "": what, **files})
-    (outputs := Outputs(save=save, html=html)).check([what, warm_start, replay, t4, cluster])
+    (outputs := Outputs(save=save, html=html)).check([what, warm_start, replay, cluster], {"--t4": t4})
     operation = find_definition(what)
     if operation is None and suite is None and (sizes or dtype):
         _check_is_file(what)
@@ -153,16 +152,6 @@ def _check_is_file(what: str | None) -> str:
             f"The operations are {', '.join(definitions())}."
         )
     return what
-
-
-def _check_output(path: Path | None, inputs: list[Any]) -> None:
-    """Before tuning, which can take long."""
-    if path is None:
-        return
-    if os.path.isdir(path) or not os.path.isdir(path.parent):
-        raise ArgumentError(f"Cannot write {str(path)!r}. Give --t4 a file's name, in a folder that exists.")
-    if os.path.realpath(path) in map(os.path.realpath, filter(None, inputs)):
-        raise ArgumentError(f"--t4 would overwrite {str(path)!r}, which this command reads. Choose another name.")
 
 
 def _prior(path: Path | None, space: Space) -> list[tuple[Params, float | None]]:

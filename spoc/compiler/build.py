@@ -12,10 +12,12 @@ from typing import Any
 import attrs
 import numpy as np
 
+from spoc.bounded import put_bounded
 from spoc.compiler import cache, translate
 from spoc.compiler.dumping import dump
+from spoc.compiler.flags import split_flags
 from spoc.compiler.kernel import Kernel
-from spoc.compiler.options import DEFAULT_OPTIONS, CompileOptions, checked_flags, lowered, options_of, warn_of_idle_keys
+from spoc.compiler.options import DEFAULT_OPTIONS, CompileOptions, lowered, options_of, warn_of_idle_keys
 from spoc.compiler.pass_context import PassContext
 from spoc.compiler.resources import split_log
 from spoc.compiler.source import Source, SourceLike, has_computed_include, read_source
@@ -46,7 +48,7 @@ def compile_kernel(
     `compiler_options` reach the device's compiler as they are.
     """
     context = PassContext.current() if pass_configs is None else PassContext(pass_configs)
-    options = options_of(context, checked_flags(compiler_options))
+    options = options_of(context, split_flags(compiler_options))
     read = lowered(read_source(source, require_device(device).backend, include_dirs), context)
     text = prepare(read, device.info.language, defines, options)
     warn_of_idle_keys(context, text_of(read, defines), device._compiler)
@@ -169,7 +171,4 @@ def build_kernel(
     if options.output_dir or options.layout_formats:
         print(dump(name, text, device.info.language, kernel._binary, options)[1], end="")
     with loaded.lock:
-        loaded.kernels[key] = kernel
-        if len(loaded.kernels) > _MAX_LOADED:
-            del loaded.kernels[next(iter(loaded.kernels))]
-    return kernel
+        return put_bounded(loaded.kernels, key, kernel, _MAX_LOADED)

@@ -8,13 +8,13 @@ import contextlib
 import hashlib
 import json
 import os
-import tempfile
 import warnings
 from pathlib import Path
 
 import attrs
 
 from spoc.errors import SpocWarning
+from spoc.files import replacing
 from spoc.protocol import Binary, Parameter, Passing
 
 _LAYOUT = 2
@@ -53,7 +53,9 @@ def save(cache_dir: Path, key: str, binary: Binary) -> None:
     body = json.dumps(fields).encode() + b"\n" + binary.image
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        _write_whole(path, hashlib.sha256(key.encode() + body).digest() + body)
+        with replacing(path) as target:
+            target.write_bytes(hashlib.sha256(key.encode() + body).digest() + body)
+            target.chmod(0o644)  # several users may share a cache
     except OSError as error:
         warn_unwritable(cache_dir, error.strerror or str(error))
         return
@@ -74,23 +76,11 @@ def warn_unwritable(cache_dir: Path, reason: str) -> None:
         )
 
 
-def _write_whole(path: Path, data: bytes) -> None:
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=".bin")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-        os.chmod(temporary, 0o644)
-        os.replace(temporary, path)
-    except BaseException:
-        os.unlink(temporary)
-        raise
-
-
-def trim(folder: Path, most_bytes: int) -> None:
+def trim(folder: Path, max_bytes: int) -> None:
     """Deletes the files used longest ago, until the rest fit."""
     total = 0
-    files = [(path.stat(), path) for path in folder.glob("*.bin")]
+    files = [(path.stat(), path) for path in folder.rglob("*.bin")]  # also what a killed writer left
     for status, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):
         total += status.st_size
-        if total > most_bytes:
+        if total > max_bytes:
             path.unlink(missing_ok=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from spoc.abilities import Launcher, plain_format
+from spoc.bounded import put_bounded
 from spoc.checks import whole_number
 from spoc.compiler.arguments import check_pointer, converter_for
 from spoc.compiler.resources import USUAL_BLOCK, Resources, resources_in
@@ -164,10 +165,8 @@ class Kernel:
 
         with self.device._lock:
             launcher: Launcher = function.launcher(*sizes) if hasattr(function, "launcher") else through_queue
-            if len(self._launchers) >= _MAX_LAUNCHERS:
-                self._launchers.clear()
             if not isinstance(grid, list) and not isinstance(block, list):
-                self._launchers[grid, block, shared_bytes] = launcher
+                put_bounded(self._launchers, (grid, block, shared_bytes), launcher, _MAX_LAUNCHERS)
         return launcher
 
     def _checked_sizes(self, grid: Any, block: Any, shared_bytes: Any) -> tuple[Dim3, Dim3, int]:

@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 from attrs import frozen
 
+from spoc.compiler.flags import parse_flags
 from spoc.compiler.layout import has_layout
 from spoc.compiler.pass_context import PassContext, warn_once
 from spoc.compiler.pass_keys import PassConfigKey as Key
@@ -52,14 +53,9 @@ class CompileOptions:
 
     def split_raw_flags(self) -> tuple[list[str], list[str]]:
         """The macros of -D, and the other flags. As a flag, a macro would also rewrite spoc's prelude."""
-        macros, others, words = [], [], iter(self.raw_flags)
-        for word in words:
-            if found := re.fullmatch(r"\s*(?:-D|--define-macro=?)\s*(.*)", word):
-                name, equals, value = (found[1] or next(words, "")).partition("=")
-                macros.append(f"{name} {value if equals else 1}")
-            else:
-                others.append(word)
-        return macros, others
+        flags = list(parse_flags(self.raw_flags))
+        macros = [" ".join(flag.macro).replace("\n", " ") for flag in flags if flag.macro]
+        return macros, [word for flag in flags if not flag.macro for word in flag.words]
 
     def applied_to(self, compiler: COMPILER) -> COMPILER:
         able: Any = compiler
@@ -76,14 +72,6 @@ class CompileOptions:
 
 
 DEFAULT_OPTIONS = CompileOptions()
-
-
-def checked_flags(raw: Any) -> tuple[str, ...]:
-    words = raw.split() if isinstance(raw, str) else () if raw is None else raw
-    if not isinstance(words, list | tuple) or not all(isinstance(word, str) and "\0" not in word for word in words):
-        raise ArgumentTypeError(f'compiler_options must be a list of flags, such as ["-DTILE=4"], not {raw!r}.')
-    # One entry may hold several flags, and one flag may hold a space.
-    return tuple(flag for word in words for flag in re.split(r"\s+(?=--?[A-Za-z])", word.strip()) if flag)
 
 
 def options_of(context: PassContext, raw_flags: tuple[str, ...] = ()) -> CompileOptions:

@@ -1,6 +1,5 @@
 """The keys of a `PassContext`. Their names and strings are TileLang 0.1.7's, so that its configurations carry over."""
 
-import difflib
 import numbers
 import os
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from spoc.errors import ArgumentError, ArgumentTypeError
+from spoc.text import nearest
 
 LAYOUT_FORMATS = ("text", "png", "svg", "pdf")
 
@@ -232,8 +232,8 @@ def checked_key(name: Any) -> PassConfigKey:
         raise ArgumentTypeError(f"A compile option's key is a PassConfigKey or its string, not {name!r}.")
     if name not in _BY_STRING:
         spellings = {text.lower(): key for key in PassConfigKey for text in (key, key.name, key.partition(".")[2])}
-        (nearest,) = difflib.get_close_matches(name.strip().lower(), spellings, 1, cutoff=0)
-        raise ArgumentError(f"There is no compile option {name!r}. Did you mean {spellings[nearest].value!r}?")
+        meant = spellings[str(nearest(name.strip(), spellings, cutoff=0))]
+        raise ArgumentError(f"There is no compile option {name!r}. Did you mean {meant.value!r}?")
     return _BY_STRING[name]
 
 

@@ -11,7 +11,7 @@ from attrs import frozen
 
 from spoc.compiler.syntax import mask
 from spoc.errors import ArgumentError, ArgumentTypeError
-from spoc.files import PathLike
+from spoc.files import PathLike, decode, read_bytes
 from spoc.protocol import Language
 
 SourceLike: TypeAlias = PathLike | Mapping[Any, PathLike]
@@ -62,14 +62,7 @@ def _guess_language(text: str) -> Language:
 
 
 def _read(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise ArgumentError(f"Cannot read the source {str(path)!r}: {error.strerror}. Check the path.") from None
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return _clean(data.decode("utf-16", errors="replace"))
-    # In C, bytes that are not UTF-8 can only be in comments and strings.
-    return _clean(data.decode("utf-8", errors="replace"))
+    return _clean(decode(read_bytes(path), is_source=True))
 
 
 def _clean(text: str) -> str:

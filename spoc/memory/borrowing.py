@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -16,6 +15,7 @@ from spoc.errors import ArgumentError, ArgumentTypeError, UnsupportedError, Wron
 from spoc.memory import dlpack
 from spoc.memory.buffer import Buffer
 from spoc.memory.dtypes import alignment_of, device_dtype
+from spoc.memory.libraries import is_cupy_array, is_pyopencl_array, is_torch_tensor
 from spoc.memory.ordering import History, Use, touch, wait_on_host
 from spoc.memory.pool import Block, Lease
 from spoc.protocol import MEMORY, Backend, DeviceKind
@@ -32,21 +32,13 @@ def is_borrowed(buffer: Buffer) -> bool:
     return buffer._history is buffer.device._part(_Outside).history
 
 
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
-def _is_pyopencl(value: Any) -> bool:
-    return _is_instance(value, "pyopencl.array", "Array")
-
-
 def device_of(value: Any) -> Device | None:
     """The device that holds an array; None for the host's, and for anything else."""
     if isinstance(value, Buffer):
         return value.device
     if isinstance(value, np.ndarray | np.generic | int | float):
         return None
-    if _is_pyopencl(value):
+    if is_pyopencl_array(value):
         owners = (d for d in list_devices() if d._opened and getattr(d._context, "handle", None) == value.context)
         if owner := next(owners, None):
             return owner
@@ -104,7 +96,7 @@ def _through_protocol(value: Any, stream: Stream, handle: int | None, wait_on_dr
         found = dlpack.Described(address, tuple(interface["shape"]), interface.get("strides"), dtype, not is_read_only)
         _wait_for_everything(stream)
         return _wrap(stream, found, None, value, wait_on_drop)
-    value = value.detach() if _is_instance(value, "torch", "Tensor") else value
+    value = value.detach() if is_torch_tensor(value) else value
     try:
         try:
             capsule = value.__dlpack__(stream=handle, max_version=(1, 0))
@@ -132,7 +124,7 @@ def from_dlpack(tensor: Any, *, device: Device | None = None, stream: Any = None
 
     It also takes `__cuda_array_interface__`. A host array is shared with a CPU device.
     """
-    if _is_pyopencl(tensor):
+    if is_pyopencl_array(tensor):
         home = device_of(tensor)
     elif not hasattr(tensor, "__dlpack__") and not hasattr(tensor, "__cuda_array_interface__"):
         raise ArgumentTypeError(f"{type(tensor).__name__} has no __dlpack__. Copy it with spoc.to_device.")
@@ -144,7 +136,7 @@ def from_dlpack(tensor: Any, *, device: Device | None = None, stream: Any = None
         raise WrongDeviceError(f"The array is on another device, {home}. Copy it with spoc.to_device.")
     if isinstance(tensor, Buffer):
         return tensor
-    if _is_pyopencl(tensor):
+    if is_pyopencl_array(tensor):
         return from_pyopencl(tensor)
     chosen = stream_for(home, stream)
     is_host = home.info.kind is DeviceKind.CPU
@@ -156,7 +148,7 @@ def from_dlpack(tensor: Any, *, device: Device | None = None, stream: Any = None
 
 def from_pyopencl(array: Any) -> Buffer:
     """A buffer over a contiguous `pyopencl.array.Array` of spoc's context, ordered after its work so far."""
-    device = device_of(array) if _is_pyopencl(array) else None
+    device = device_of(array) if is_pyopencl_array(array) else None
     if device is None:
         raise ArgumentTypeError(f"Expected a pyopencl.array.Array, not {type(array).__name__}.")
     stream = stream_for(device, array.queue)
@@ -182,7 +174,7 @@ class Loan:
                 self.values[position] = self._borrow(home, value)
 
     def _borrow(self, home: Device, value: Any) -> Buffer:
-        if _is_instance(value, "torch", "Tensor") or _is_instance(value, "cupy", "ndarray"):
+        if is_torch_tensor(value) or is_cupy_array(value):
             # Their allocators reuse memory in stream order, so ordering their stream after ours is enough.
             buffer = _through_protocol(value, home.current_stream, -1, wait_on_drop=False)
             self.borrowed.append((buffer, None))

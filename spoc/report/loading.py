@@ -8,13 +8,13 @@ import numpy as np
 
 from spoc.bench import Measurement
 from spoc.errors import ArgumentError, UnsupportedError
-from spoc.files import PathLike, as_path, read_text
+from spoc.files import PathLike, as_path, newer_version_error, read_text
 from spoc.profiling.batch import Kind, Track
 from spoc.profiling.profile import Profile, ProfileRow, Timeline
 from spoc.report.environment import Environment
 from spoc.report.results import Results
 from spoc.report.roofline import RooflinePoint
-from spoc.report.saving import COLUMNS, FORMAT, VERSION, newer_version
+from spoc.report.saving import COLUMNS, FORMAT, VERSION
 from spoc.schema import SchemaError, field_of, read
 from spoc.tuning import Trial, TrialStatus, TuningResult
 from spoc.tuning.records import params_key
@@ -53,7 +53,7 @@ def load(path: PathLike) -> Results:
         raise ArgumentError(f"{path} is not a results file of spoc's{guess}. {_MAKE_ONE}")
     try:
         if (version := field_of(data, "version", int)) > VERSION:
-            raise newer_version(path, version)
+            raise newer_version_error(path, version, VERSION)
         return _results(data)
     except SchemaError as damage:
         raise ArgumentError(f"{path} is damaged: {damage}. Save it again.") from None

@@ -1,14 +1,15 @@
 """Writes results as JSON. docs/formats.md describes the file."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from spoc.errors import FormatVersionError
-from spoc.files import PathLike, as_path, write_text
+from spoc.errors import ArgumentError
+from spoc.files import PathLike, as_path, newer_version_error, read_text, write_text
 from spoc.profiling import Profile
 from spoc.report.results import Result, Results, with_peaks
 from spoc.tuning import TuningResult
@@ -63,20 +64,14 @@ def as_text(results: Results) -> str:
     return "{\n" + ",\n".join(f' "{key}": {json.dumps(value)}' for key, value in as_json(results).items()) + "\n}\n"
 
 
-def newer_version(path: Path, version: int) -> FormatVersionError:
-    return FormatVersionError(
-        f"{path} has format version {version}, and this spoc knows up to {VERSION}. Upgrade spoc."
-    )
-
-
 def refuse_to_replace_newer(path: Path) -> None:
     try:
-        text = path.read_bytes().replace(b"\0", b"") if path.is_file() else b""  # UTF-16 too
-    except (OSError, ValueError):
+        text = read_text(path) if os.path.isfile(path) else ""
+    except ArgumentError:
         return
-    version = re.search(rb'"version"\s*:\s*(\d{1,9})', text)
-    if re.search(rb'"format"\s*:\s*"%s"' % FORMAT.encode(), text) and version and int(version[1]) > VERSION:
-        raise newer_version(path, int(version[1]))
+    version = re.search(r'"version"\s*:\s*([0-9]{1,9})', text)
+    if re.search(rf'"format"\s*:\s*"{FORMAT}"', text) and version and int(version[1]) > VERSION:
+        raise newer_version_error(path, version[1], VERSION)
 
 
 def save(result: Result, path: PathLike) -> None:

@@ -11,10 +11,10 @@ from spoc.report.markup import element, notes, section, table
 from spoc.report.results import Results
 from spoc.report.strips import colour_of
 from spoc.report.tables import measurement_table, measurement_warnings
-from spoc.text import format_ms
+from spoc.text import first_line, format_ms
 from spoc.tuning import Trial, TrialStatus, TuningResult
 from spoc.tuning.records import format_params
-from spoc.tuning.result import first_line, leading_trials
+from spoc.tuning.result import leading_trials
 
 _MAX_FAILURES_OF_A_REASON = 20
 _HOW_TO_GET_A_ROOFLINE = {

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from spoc.errors import ArgumentError
-from spoc.files import PathLike, as_path, replacing
+from spoc.files import PathLike, as_path, writing
 from spoc.profiling.batch import groups
 from spoc.profiling.profile import Profile, Timeline
 from spoc.report.results import Result, Results, gather
@@ -90,7 +90,7 @@ def write_trace(result: Result, path: PathLike) -> None:
         raise ArgumentError(f"Only a profile has a timeline, and these are {results.kind} results. Ask for HTML.")
     notes = ",".join(map(_quoted, profile.notes))
     about = f'{{"title":{_quoted(results.title)},"dropped":{profile.dropped},"lost":{profile.lost},"notes":[{notes}]}}'
-    with replacing(path) as target, gzip.open(target, "wb", 1) if path.suffix == ".gz" else target.open("wb") as file:
+    with writing(path) as target, gzip.open(target, "wb", 1) if path.suffix == ".gz" else target.open("wb") as file:
         file.write(b'{"traceEvents":[\n')
         events, separator = _events(results, profile), ""
         while lines := list(itertools.islice(events, _LINES_AT_ONCE)):

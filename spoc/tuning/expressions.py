@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import difflib
 import math
 import operator
 import re
@@ -12,6 +11,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
 
 from spoc.errors import ArgumentError
+from spoc.text import nearest
 
 MAX_CHARACTERS = 10_000
 MAX_NESTING = 50
@@ -199,9 +199,8 @@ class Expression:
 
     def _use(self, name: str) -> None:
         if name not in self._known:
-            by_upper = {known.upper(): known for known in self._known}
-            near = difflib.get_close_matches(name.upper(), by_upper, 1)
-            remedy = f"Did you mean {by_upper[near[0]]!r}?" if near else "Check its spelling."
+            near = nearest(name, self._known)
+            remedy = f"Did you mean {near!r}?" if near else "Check its spelling."
             raise self._refusal(
                 f"uses the unknown name {name!r}. {remedy} Known names: {', '.join(sorted(self._known)) or 'none'}"
             )

@@ -9,7 +9,7 @@ from attrs import field, frozen
 
 from spoc.display import Displayed
 from spoc.profiling.device_record import DeviceRecord
-from spoc.text import format_ms, format_table, printable
+from spoc.text import first_line, format_ms, format_table, printable
 from spoc.tuning.records import Trial, TrialStatus, format_params
 
 _ROWS = 5
@@ -42,11 +42,6 @@ class TuningResult(Displayed):
 
     def __str__(self) -> str:
         return _as_text(self)
-
-
-def first_line(message: str) -> str:
-    lines = message.splitlines() or [""]
-    return next((line for line in lines if "error" in line), lines[0]).strip()
 
 
 def leading_trials(result: TuningResult) -> list[list[str]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spoc import options
+from spoc.bounded import put_bounded
 from spoc.compiler.plan import LoadedPlan, Plan
 from spoc.device import Device, Stream
 from spoc.errors import ArgumentTypeError, WrongDeviceError
@@ -80,8 +81,7 @@ class PlanCache:
             else load_shown(self._device, plan(params), engine.config.cache_dir)
         )
         with self._lock:
-            if len(self._plans) >= _MAX_REMEMBERED:
-                del self._plans[next(iter(self._plans))]
             look_again_at = math.inf if stored else now + _POLL_SECS
-            self._plans[key] = _CachedPlan(params, loaded, stored is not None, generation, look_again_at)
+            cached = _CachedPlan(params, loaded, stored is not None, generation, look_again_at)
+            put_bounded(self._plans, key, cached, _MAX_REMEMBERED)
         return loaded

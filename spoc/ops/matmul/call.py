@@ -7,6 +7,7 @@ import numpy as np
 
 from spoc.errors import ArgumentError
 from spoc.memory import Buffer, zeros
+from spoc.memory.libraries import is_torch_tensor
 from spoc.ops.core.calling import Call
 from spoc.ops.core.case import Shape
 from spoc.ops.matmul.case import Matmul
@@ -64,15 +65,15 @@ def checked_epilogue(name: str, bias: Buffer | None, columns: int, activation: A
 
 
 def _is_contiguous(array: Any) -> bool:
-    return bool(array.is_contiguous() if hasattr(array, "is_contiguous") else array.flags.c_contiguous)
+    return bool(array.is_contiguous() if is_torch_tensor(array) else array.flags.c_contiguous)
 
 
 def _as_stored(operand: Any) -> tuple[Any, bool]:
     """Another library's transposed view, such as `weight.T`, as the contiguous array beneath it."""
-    is_known = hasattr(operand, "transpose") and (hasattr(operand, "is_contiguous") or hasattr(operand, "flags"))
+    is_known = hasattr(operand, "transpose") and (is_torch_tensor(operand) or hasattr(operand, "flags"))
     if is_known and operand.ndim >= 2 and not _is_contiguous(operand):
         order = (*range(operand.ndim - 2), operand.ndim - 1, operand.ndim - 2)
-        turned = operand.permute(order) if hasattr(operand, "permute") else operand.transpose(order)
+        turned = operand.permute(order) if is_torch_tensor(operand) else operand.transpose(order)
         if _is_contiguous(turned):
             return turned, True
     return operand, False

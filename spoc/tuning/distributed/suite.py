@@ -11,6 +11,7 @@ from attrs import frozen
 
 from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError, SpocError
+from spoc.files import check_output_paths
 from spoc.tuning.distributed.devices import DeviceSource
 from spoc.tuning.distributed.dispatcher import Dispatcher
 from spoc.tuning.distributed.each_kind import tune_on_group
@@ -50,9 +51,8 @@ class SuiteResult:
 
 
 def check_export(path: Path) -> None:
-    """Before tuning, which can take long."""
-    if os.path.isdir(path) or not os.path.isdir(path.parent) or not os.access(path.parent, os.W_OK):
-        raise ArgumentError(f"Cannot write {str(path)!r}. Give the export a name in a folder that can be written.")
+    """Call it before tuning, which can take long. Only an earlier export may be replaced."""
+    check_output_paths({"the export": path})
     if os.path.isfile(path) and path.stat().st_size:
         try:
             exports.read_export(path)

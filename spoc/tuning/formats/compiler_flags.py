@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from spoc.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from spoc.compiler.flags import parse_flags, split_flags
+from spoc.errors import UnsupportedError
 
 # spoc optimises fully, compiles C++17 for the device at hand, and shows no warnings.
 _ALREADY_SO = re.compile(
@@ -15,30 +16,13 @@ _ALREADY_SO = re.compile(
 
 def read_flags(options: Iterable[str], home: Path) -> tuple[dict[str, str], list[Path]]:
     """The macros of -D and the folders of -I. An option that would change the code is refused."""
-    words = iter([word for option in ([options] if isinstance(options, str) else options) for word in _split(option)])
-    defines, folders, refused = {}, [], []
-    for word in words:
-        if match := re.fullmatch(r"(-D|-I|--define-macro=?|--include-path=?)(.*)", word, re.S):
-            if not (operand := match[2] or next(words, "")):
-                raise ArgumentError(f"The compiler option {word} has nothing after it. Complete it, or remove it.")
-            if match[1].startswith(("-I", "--include")):
-                folders.append(home / operand.replace("\\", "/"))
-            else:
-                name, equals, value = operand.partition("=")
-                defines[name] = value if equals else "1"
-        elif not _ALREADY_SO.fullmatch(word):
-            refused.append(word)
+    flags = list(parse_flags(split_flags([options] if isinstance(options, str) else list(options))))
+    others = (flag.words[0] for flag in flags if not flag.macro and not flag.folder)
+    refused = [word for word in others if not _ALREADY_SO.fullmatch(word)]
     if refused:
         raise UnsupportedError(
             f"spoc cannot pass these compiler options, which may change the results: {' '.join(refused)}. "
             "Remove them. It takes -D, -I, -O2, -O3 and -std= up to c++17."
         )
-    return defines, folders
-
-
-def _split(option: str) -> list[str]:
-    if not isinstance(option, str):
-        raise ArgumentTypeError(f'A compiler option is text, such as "-DN=4", not {option!r}.')
-    # One option can hold spaces, in a folder or a macro's value; several can also share a string.
-    parts = [part.strip() for part in re.split(r"\s+(?=--?[A-Za-z])", option.strip()) if part]
-    return [word for part in parts for word in re.split(r"(?<=^-[DI])\s+", part)]
+    defines = dict(flag.macro for flag in flags if flag.macro)
+    return defines, [home / flag.folder.replace("\\", "/") for flag in flags if flag.folder]

@@ -1,15 +1,15 @@
 """A suite: a list of operations and shapes, in a CSV file. docs/cluster.md describes it."""
 
 import csv
-import difflib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from attrs import field, frozen
 
-from spoc.errors import ArgumentError, FormatVersionError
-from spoc.files import read_text
+from spoc.errors import ArgumentError
+from spoc.files import newer_version_error, read_text
+from spoc.text import nearest
 from spoc.tuning.formats.suite_cells import bare, read_dtype, read_operation, read_shape, read_size, tidy
 
 VERSION = 1
@@ -69,9 +69,7 @@ def read_suite(path: Path, operations: Mapping[str, str], default_dtype: str) ->
 def _check_version(path: Path, text: str) -> None:
     stated = re.search(r"^\W*spoc[ _-]suite\W+(?:version\W*|v)(\d{1,9})\b", text, re.I | re.M)
     if stated and int(stated[1]) > VERSION:
-        raise FormatVersionError(
-            f"{path} has format version {stated[1]}, and this spoc reads up to {VERSION}. Upgrade spoc."
-        )
+        raise newer_version_error(path, stated[1], VERSION)
 
 
 def _records(path: Path, lines: Sequence[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -124,7 +122,7 @@ def _check_header(path: Path, line: int, header: Sequence[str]) -> None:
             raise bad_rows(path, {line: f"Two columns give the {name}. Remove or rename one."})
         if name in ("b", "batch", "batchsize") and "shape" not in header:
             raise bad_rows(path, {line: f"{name!r} would be passed over. Give all the sizes in a column named shape."})
-        if "dtype" not in header and difflib.get_close_matches(name, ["dtype", "datatype"], cutoff=0.7):
+        if "dtype" not in header and nearest(name, ["dtype", "datatype"], cutoff=0.7):
             raise bad_rows(path, {line: f"There is no column {name!r}. Did you mean 'dtype'?"})
 
 

@@ -9,7 +9,8 @@ from typing import Any
 from spoc import checks
 from spoc.compiler.build import macro_text
 from spoc.compiler.source import Source, read_source
-from spoc.errors import FormatVersionError, SpocWarning, UnsupportedError
+from spoc.errors import SpocWarning, UnsupportedError
+from spoc.files import newer_version_error
 from spoc.protocol import Language
 from spoc.tuning.expressions import Expression
 from spoc.tuning.formats import arrays, conventions, cuda_source
@@ -36,8 +37,7 @@ def t1_problem(file: Table) -> ProblemFile:
     if "KernelSpecification" not in file and ("cache" in file or "results" in file):
         raise file.error("", "This holds results, not a problem. Pass it to --replay, --warm-start or read_results.")
     if (version := file.table("General").get("FormatVersion", int, default=_VERSION)) > _VERSION:
-        message = f"This is version {version} of T1, and this spoc reads version {_VERSION}. Upgrade spoc."
-        raise file.error("General.FormatVersion", message, FormatVersionError)
+        raise newer_version_error(f"The T1 file {file.path}", version, _VERSION)
     file.refuse_misspellings(("ConfigurationSpace", "KernelSpecification", "Search", "Budget", "General"))
     kernel = file.table("KernelSpecification", required=True)
     kernel.refuse_misspellings(_KERNEL_KEYS)

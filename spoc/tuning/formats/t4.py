@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Iterable
 from typing import Any
 
-from spoc.errors import ArgumentTypeError, FormatVersionError
-from spoc.files import PathLike, as_path, write_json
+from spoc.errors import ArgumentTypeError
+from spoc.files import PathLike, as_path, newer_version_error, write_json
 from spoc.tuning.formats.entries import error_status, is_time, read_params, recorded_trial
 from spoc.tuning.formats.table import Table
 from spoc.tuning.records import Trial, TrialStatus
@@ -63,8 +63,7 @@ def _entry(trial: Trial, timestamp: str) -> dict[str, Any]:
 def t4_trials(file: Table) -> list[Trial]:
     version = file.get("schema_version", str, default="1")
     if not re.match(r"[01](\.|$)", version.strip()):
-        message = f"This is version {version} of T4, and this spoc reads version 1. Upgrade spoc."
-        raise file.error("schema_version", message, FormatVersionError)
+        raise newer_version_error(f"The T4 file {file.path}", version, 1)
     ms_per_unit = _MS_PER_UNIT[file.table("metadata").choice("timeunit", _MS_PER_UNIT, "ms")]
     return [_trial(entry, ms_per_unit) for entry in file.tables("results")]
 

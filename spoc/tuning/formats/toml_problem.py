@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from spoc import checks
 from spoc.compiler.build import macro_text
-from spoc.errors import FormatVersionError
+from spoc.files import newer_version_error
 from spoc.memory.dtypes import device_dtype
 from spoc.tuning.expressions import Expression
 from spoc.tuning.formats import arrays
@@ -31,8 +31,7 @@ _DTYPES = (
 
 def toml_problem(file: Table) -> ProblemFile:
     if (version := file.get("version", int, default=_VERSION)) > _VERSION:
-        message = f"This is version {version} of the format, and this spoc reads version {_VERSION}. Upgrade spoc."
-        raise file.error("version", message, FormatVersionError)
+        raise newer_version_error(file.path, version, _VERSION)
     if version < 1:
         raise file.error("version", f"There is no version {version}. Write version = {_VERSION}.")
     _check_keys(file)

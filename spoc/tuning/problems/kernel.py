@@ -12,8 +12,9 @@ from spoc.checking.outputs import to_host
 from spoc.checking.tolerance import Tolerance
 from spoc.checks import whole_number
 from spoc.compiler.build import macro_text, text_of
+from spoc.compiler.flags import split_flags
 from spoc.compiler.kernel import as_dim3
-from spoc.compiler.options import checked_flags, lowered, options_of, warn_of_idle_keys
+from spoc.compiler.options import lowered, options_of, warn_of_idle_keys
 from spoc.compiler.pass_context import PassContext
 from spoc.compiler.pass_keys import is_meant_as_key
 from spoc.compiler.plan import Launch, Plan, Slot, load_plan
@@ -85,7 +86,7 @@ class UserKernel:
         key: Any,
         compiler_options: Sequence[str] | str = (),
     ) -> None:
-        self._raw_flags = checked_flags(compiler_options)
+        self._raw_flags = split_flags(compiler_options)
         if not isinstance(args, list | tuple):
             raise ArgumentTypeError(f"args must be a list of the kernel's arguments, not {type(args).__name__}.")
         if not isinstance(defines, Mapping | None) and not callable(defines):

@@ -16,7 +16,8 @@ import filelock
 from attrs import astuple, fields, frozen
 
 from spoc.compiler.cache import warn_unwritable
-from spoc.errors import FormatVersionError, SpocWarning
+from spoc.errors import SpocWarning
+from spoc.files import newer_version_error
 from spoc.tuning.records import Trial, TrialStatus, params_key
 
 T = TypeVar("T")
@@ -225,9 +226,11 @@ class Store:
     def _version(self, db: sqlite3.Connection) -> int:
         version: int = db.execute("PRAGMA user_version").fetchone()[0]
         if version > VERSION:
-            raise FormatVersionError(
-                f"The tuning store {self.path} has format version {version}, and this spoc reads up to {VERSION}. "
-                "It was left untouched. Upgrade spoc, or set $SPOC_CACHE_DIR to another folder."
+            raise newer_version_error(
+                f"The tuning store {self.path}",
+                version,
+                VERSION,
+                "It was left untouched. Upgrade spoc, or set $SPOC_CACHE_DIR to another folder.",
             )
         return version
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from spoc.bounded import put_bounded
 from spoc.checking.outputs import DeviceOutputs, Outputs, outputs_by_position, poison, poison_byte, without_copy
 from spoc.compiler.kernel import Kernel
 from spoc.compiler.plan import LoadedPlan, Slot
@@ -16,6 +17,9 @@ from spoc.memory.ordering import Use
 from spoc.tuning.messages import Compiled, FunctionWorkload, KernelWorkload, Output, RanOnWrongDevice
 from spoc.tuning.records import Params, params_key
 from spoc.tuning.worker.guarded_buffers import GuardedBuffers
+
+# Few, since each may hold tensors of its own. One more exists while the next is being built.
+_MAX_BUILT = 7
 
 
 class Runnable(NamedTuple):
@@ -87,12 +91,10 @@ class FunctionHarness:
     def build(self, params: Params) -> Callable[[], object]:
         key = params_key(params)
         if key not in self._built:
-            if len(self._built) >= 8:  # each may hold tensors of its own
-                del self._built[next(iter(self._built))]
             fn = self._build(dict(params))
             if not callable(fn):
                 raise TypeError(f"build(params) must return a function, and returned {fn!r}")
-            self._built[key] = fn
+            put_bounded(self._built, key, fn, _MAX_BUILT)
         return self._built[key]
 
     def load(self, candidate: Params) -> Runnable:
