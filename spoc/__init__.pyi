@@ -1,110 +1,112 @@
 """The public names, listed once. `__init__.py` reads this file, and loads each name on its first use."""
 
-from . import bench as bench
-from . import compat as compat
-from . import ops as ops
-from . import profiling as profiling
-from . import report as report
-from . import tuning as tuning
+from . import bench as bench, compat as compat, ops as ops, profiling as profiling, report as report, tuning as tuning
 from .autotuning import autotune as autotune
-from .compiler import Kernel as Kernel
-from .compiler import PassConfigKey as PassConfigKey
-from .compiler import PassContext as PassContext
-from .compiler import Resources as Resources
-from .compiler import compile_kernel as compile_kernel
-from .device import Device as Device
-from .device import Stream as Stream
-from .device import use_stream as use_stream
-from .discovery import get_device as get_device
-from .discovery import list_devices as list_devices
-from .errors import ArgumentError as ArgumentError
-from .errors import ArgumentTypeError as ArgumentTypeError
-from .errors import CompileError as CompileError
-from .errors import DeviceError as DeviceError
-from .errors import DeviceFaultError as DeviceFaultError
-from .errors import EventDestroyedError as EventDestroyedError
-from .errors import EventError as EventError
-from .errors import EventNotRecordedError as EventNotRecordedError
-from .errors import FormatVersionError as FormatVersionError
-from .errors import LaunchError as LaunchError
-from .errors import OutOfMemoryError as OutOfMemoryError
-from .errors import SpocError as SpocError
-from .errors import SpocWarning as SpocWarning
-from .errors import TuningError as TuningError
-from .errors import UnavailableError as UnavailableError
-from .errors import UnknownDeviceError as UnknownDeviceError
-from .errors import UnsupportedError as UnsupportedError
-from .errors import WrongDeviceError as WrongDeviceError
-from .memory import Buffer as Buffer
-from .memory import DevicePtr as DevicePtr
-from .memory import DevicePtrMut as DevicePtrMut
-from .memory import DeviceRepr as DeviceRepr
-from .memory import DeviceSlice as DeviceSlice
-from .memory import HostBuffer as HostBuffer
-from .memory import HostSlice as HostSlice
-from .memory import MemoryKind as MemoryKind
-from .memory import SyncOnDrop as SyncOnDrop
-from .memory import device_dtype as device_dtype
-from .memory import empty as empty
-from .memory import from_dlpack as from_dlpack
-from .memory import from_pyopencl as from_pyopencl
-from .memory import import_memory as import_memory
-from .memory import int128 as int128
-from .memory import release_cached_memory as release_cached_memory
-from .memory import stream_synced_mut_slice as stream_synced_mut_slice
-from .memory import stream_synced_slice as stream_synced_slice
-from .memory import to_device as to_device
-from .memory import uint128 as uint128
-from .memory import zeros as zeros
-from .ops import KernelParams as KernelParams
-from .ops import Operation as Operation
-from .profiling import KernelStats as KernelStats
-from .profiling import Profile as Profile
-from .profiling import Profiler as Profiler
-from .profiling import ProfileRow as ProfileRow
-from .profiling import Recording as Recording
-from .profiling import avg_time_ms as avg_time_ms
-from .profiling import disable as disable
-from .profiling import enable as enable
-from .profiling import enabled as enabled
-from .profiling import get_kernel_stats as get_kernel_stats
-from .profiling import is_enabled as is_enabled
-from .profiling import kernel_stats as kernel_stats
-from .profiling import kernel_stats_table as kernel_stats_table
-from .profiling import print_stats as print_stats
-from .profiling import record_kernel_invocation as record_kernel_invocation
-from .profiling import record_profile as record_profile
-from .profiling import reset_stats as reset_stats
-from .profiling import span as span
-from .profiling import with_profiling as with_profiling
-from .protocol import EVENT as EVENT
-from .protocol import EVENT_PAIR as EVENT_PAIR
-from .protocol import Backend as Backend
-from .protocol import DeviceInfo as DeviceInfo
-from .protocol import DeviceKind as DeviceKind
-from .protocol import Feature as Feature
-from .timing import DeviceEvent as DeviceEvent
-from .timing import Timer as Timer
-from .timing import cpu_time as cpu_time
-from .timing import cpu_timed as cpu_timed
-from .timing import create_event as create_event
-from .timing import create_timer as create_timer
-from .timing import destroy_event as destroy_event
-from .timing import record_event as record_event
-from .timing import synchronize_event as synchronize_event
-from .timing import time as time
-from .timing import timed as timed
-from .timing import timer_destroy as timer_destroy
-from .timing import timer_elapsed_ms as timer_elapsed_ms
-from .timing import timer_start as timer_start
-from .timing import timer_stop as timer_stop
-from .tuner import KernelTuner as KernelTuner
-from .tuner import PlatformInfo as PlatformInfo
-from .tuner import TuningStatistics as TuningStatistics
-from .tuning import Problem as Problem
-from .tuning import Trial as Trial
-from .tuning import TrialStatus as TrialStatus
-from .tuning import TuningConfig as TuningConfig
-from .tuning import TuningResult as TuningResult
+from .compiler import (
+    Kernel as Kernel,
+    PassConfigKey as PassConfigKey,
+    PassContext as PassContext,
+    Resources as Resources,
+    compile_kernel as compile_kernel,
+)
+from .device import Device as Device, Stream as Stream, use_stream as use_stream
+from .discovery import get_device as get_device, list_devices as list_devices
+from .errors import (
+    ArgumentError as ArgumentError,
+    ArgumentTypeError as ArgumentTypeError,
+    CompileError as CompileError,
+    DeviceError as DeviceError,
+    DeviceFaultError as DeviceFaultError,
+    EventDestroyedError as EventDestroyedError,
+    EventError as EventError,
+    EventNotRecordedError as EventNotRecordedError,
+    FormatVersionError as FormatVersionError,
+    LaunchError as LaunchError,
+    OutOfMemoryError as OutOfMemoryError,
+    SpocError as SpocError,
+    SpocWarning as SpocWarning,
+    TuningError as TuningError,
+    UnavailableError as UnavailableError,
+    UnknownDeviceError as UnknownDeviceError,
+    UnsupportedError as UnsupportedError,
+    WrongDeviceError as WrongDeviceError,
+)
+from .memory import (
+    Buffer as Buffer,
+    DevicePtr as DevicePtr,
+    DevicePtrMut as DevicePtrMut,
+    DeviceRepr as DeviceRepr,
+    DeviceSlice as DeviceSlice,
+    HostBuffer as HostBuffer,
+    HostSlice as HostSlice,
+    MemoryKind as MemoryKind,
+    SyncOnDrop as SyncOnDrop,
+    device_dtype as device_dtype,
+    empty as empty,
+    from_dlpack as from_dlpack,
+    from_pyopencl as from_pyopencl,
+    import_memory as import_memory,
+    int128 as int128,
+    release_cached_memory as release_cached_memory,
+    stream_synced_mut_slice as stream_synced_mut_slice,
+    stream_synced_slice as stream_synced_slice,
+    to_device as to_device,
+    uint128 as uint128,
+    zeros as zeros,
+)
+from .ops import KernelParams as KernelParams, Operation as Operation
+from .profiling import (
+    KernelStats as KernelStats,
+    Profile as Profile,
+    Profiler as Profiler,
+    ProfileRow as ProfileRow,
+    Recording as Recording,
+    avg_time_ms as avg_time_ms,
+    disable as disable,
+    enable as enable,
+    enabled as enabled,
+    get_kernel_stats as get_kernel_stats,
+    is_enabled as is_enabled,
+    kernel_stats as kernel_stats,
+    kernel_stats_table as kernel_stats_table,
+    print_stats as print_stats,
+    record_kernel_invocation as record_kernel_invocation,
+    record_profile as record_profile,
+    reset_stats as reset_stats,
+    span as span,
+    with_profiling as with_profiling,
+)
+from .protocol import (
+    EVENT as EVENT,
+    EVENT_PAIR as EVENT_PAIR,
+    Backend as Backend,
+    DeviceInfo as DeviceInfo,
+    DeviceKind as DeviceKind,
+    Feature as Feature,
+)
+from .timing.calls import cpu_time as cpu_time, cpu_timed as cpu_timed, time as time, timed as timed
+from .timing.events import (
+    DeviceEvent as DeviceEvent,
+    create_event as create_event,
+    destroy_event as destroy_event,
+    record_event as record_event,
+    synchronize_event as synchronize_event,
+)
+from .timing.timers import (
+    Timer as Timer,
+    create_timer as create_timer,
+    timer_destroy as timer_destroy,
+    timer_elapsed_ms as timer_elapsed_ms,
+    timer_start as timer_start,
+    timer_stop as timer_stop,
+)
+from .tuner import KernelTuner as KernelTuner, PlatformInfo as PlatformInfo, TuningStatistics as TuningStatistics
+from .tuning import (
+    Problem as Problem,
+    Trial as Trial,
+    TrialStatus as TrialStatus,
+    TuningConfig as TuningConfig,
+    TuningResult as TuningResult,
+)
 
 __version__: str

@@ -10,6 +10,7 @@ import pytest
 import spoc
 from spoc.ops.core import plan_cache
 from spoc.ops.core.catalogue import problem_for
+from spoc.tuning.storage.database import Finalist
 from spoc.tuning.storage.keys import launch_digest
 
 
@@ -61,8 +62,8 @@ def test_matmul_runs_the_stored_winner_and_tunes_only_when_asked(one_device, new
     (run,) = tuner._store.runs()
     problem = problem_for(one_device, "matmul", (96, 96, 96))
     params = problem._first_candidates[1]
-    other = {"params": params, "score": 1.0, "launch": launch_digest(problem, params), "ties": []}
-    tuner._store.save(attrs.evolve(run, finalists=[other]), [])
+    other = Finalist(params=params, score=1.0, launch=launch_digest(problem, params), ties=())
+    tuner._store.save(attrs.evolve(run, finalists=(other,)), [])
     assert np.array_equal(spoc.ops.matmul(a, a, tuner=tuner).numpy(), np.eye(96))
     assert params.items() <= loaded[-1].items()
 

@@ -3,8 +3,7 @@
 from spoc_cuda.compiler import compiler_for_target, create_compiler
 from spoc_cuda.context import create_context
 from spoc_cuda.discovery import list_devices
-from spoc_cuda.events import Event as EVENT
-from spoc_cuda.events import EventPair as EVENT_PAIR
+from spoc_cuda.events import Event as EVENT, EventPair as EVENT_PAIR
 from spoc_cuda.nvtx import range_markers
 from spoc_cuda.telemetry import read_telemetry
 from spoc_cuda.trace import open_trace

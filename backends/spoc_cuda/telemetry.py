@@ -4,8 +4,7 @@ import functools
 import uuid
 from typing import Any
 
-from cuda.bindings import driver as cu
-from cuda.bindings import nvml
+from cuda.bindings import driver as cu, nvml
 
 from spoc.abilities import Telemetry
 from spoc_cuda.driver import call

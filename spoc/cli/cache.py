@@ -12,7 +12,7 @@ from spoc.text import format_ms, format_table, printable
 from spoc.tuning import TuningConfig
 from spoc.tuning.records import format_params
 from spoc.tuning.storage import exports
-from spoc.tuning.storage.database import Run, Store, open_store
+from spoc.tuning.storage.database import Store, StoredRun, open_store
 from spoc.tuning.storage.winners import runs_of, winning_params
 
 _LISTED = ("kernel", "arguments", "backend", "platform", "device_name", "driver", "verified", "updated")
@@ -20,7 +20,7 @@ _LISTED = ("kernel", "arguments", "backend", "platform", "device_name", "driver"
 app = new_app("List, export, import or clear tuning results.")
 
 
-def _open(cache_dir: Path | None, device: str | None) -> tuple[Store, list[Run]]:
+def _open(cache_dir: Path | None, device: str | None) -> tuple[Store, list[StoredRun]]:
     store = open_store(TuningConfig(cache_dir=cache_dir).cache_dir)
     return store, store.runs() if device is None else runs_of(store, get_device(device))
 

@@ -10,8 +10,7 @@ from attrs import frozen
 from spoc.compiler.flags import parse_flags
 from spoc.compiler.layout import has_layout
 from spoc.compiler.pass_context import PassContext, warn_once
-from spoc.compiler.pass_keys import PassConfigKey as Key
-from spoc.compiler.pass_keys import Scope, layout_formats
+from spoc.compiler.pass_keys import PassConfigKey as Key, Scope, layout_formats
 from spoc.compiler.source import Source
 from spoc.errors import ArgumentTypeError, SpocError, UnsupportedError
 from spoc.protocol import COMPILER, Flag

@@ -5,8 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from spoc.compiler.pass_keys import PassConfigKey as Key
-from spoc.compiler.pass_keys import layout_formats
+from spoc.compiler.pass_keys import PassConfigKey as Key, layout_formats
 from spoc.errors import UnavailableError
 
 

@@ -16,23 +16,9 @@ from spoc.profiling.statistics import (
 from spoc.profiling.switch import disable, enable, is_enabled, with_profiling
 from spoc.profiling.tallies import KernelStats
 from spoc.protocol import EVENT, EVENT_PAIR
-from spoc.timing import (
-    DeviceEvent,
-    Timer,
-    cpu_time,
-    cpu_timed,
-    create_event,
-    create_timer,
-    destroy_event,
-    record_event,
-    synchronize_event,
-    time,
-    timed,
-    timer_destroy,
-    timer_elapsed_ms,
-    timer_start,
-    timer_stop,
-)
+from spoc.timing.calls import cpu_time, cpu_timed, time, timed
+from spoc.timing.events import DeviceEvent, create_event, destroy_event, record_event, synchronize_event
+from spoc.timing.timers import Timer, create_timer, timer_destroy, timer_elapsed_ms, timer_start, timer_stop
 
 enabled: bool  # served by __getattr__, so that it is never stale
 

@@ -15,9 +15,9 @@ from spoc.report.environment import Environment
 from spoc.report.results import Results
 from spoc.report.roofline import RooflinePoint
 from spoc.report.saving import COLUMNS, FORMAT, VERSION
-from spoc.schema import SchemaError, field_of, read
-from spoc.tuning import Trial, TrialStatus, TuningResult
-from spoc.tuning.records import params_key
+from spoc.schema import SchemaError, read, read_field
+from spoc.tuning import TuningResult
+from spoc.tuning.records import params_key, read_trials
 
 _MAKE_ONE = (
     "Make one with --save on `spoc profile` or `spoc tune`, with spoc.report.save, or with the spoc_bench fixture."
@@ -52,15 +52,15 @@ def load(path: PathLike) -> Results:
         )
         raise ArgumentError(f"{path} is not a results file of spoc's{guess}. {_MAKE_ONE}")
     try:
-        if (version := field_of(data, "version", int)) > VERSION:
+        if (version := read_field(data, "version", int)) > VERSION:
             raise newer_version_error(path, version, VERSION)
         return _results(data)
-    except SchemaError as damage:
-        raise ArgumentError(f"{path} is damaged: {damage}. Save it again.") from None
+    except SchemaError as error:
+        raise ArgumentError(f"{path} is damaged: {error}. Save it again.") from None
 
 
 def _results(data: dict[str, Any]) -> Results:
-    kind, notes = field_of(data, "kind", str), field_of(data, "notes", tuple[str, ...])
+    kind, notes = read_field(data, "kind", str), read_field(data, "notes", tuple[str, ...])
     content: dict[str, Any]
     if kind == "profile":
         content = {"profile": _profile(data, notes)}
@@ -70,17 +70,17 @@ def _results(data: dict[str, Any]) -> Results:
         content = {"measurements": read_measurements(data), "notes": notes}
     else:
         raise SchemaError(f"kind cannot be {kind!r:.60}")
-    points = field_of(data, "roofline", tuple[RooflinePoint, ...])
+    points = read_field(data, "roofline", tuple[RooflinePoint, ...])
     if not all(point.flops_per_second and point.bytes_per_second for point in points):
         raise SchemaError("a rate on the roofline is 0")
-    title, environment = field_of(data, "title", str), field_of(data, "environment", Environment)
+    title, environment = read_field(data, "title", str), read_field(data, "environment", Environment)
     return Results(title=title, environment=environment, roofline=points, **content)
 
 
 def read_measurements(data: dict[str, Any]) -> tuple[tuple[str, Measurement], ...]:
     named = tuple(
-        (field_of(entry, "name", str, f"measurements[{at}]"), read(Measurement, entry, f"measurements[{at}]"))
-        for at, entry in enumerate(field_of(data, "measurements", list))
+        (read_field(entry, "name", str, f"measurements[{at}]"), read(Measurement, entry, f"measurements[{at}]"))
+        for at, entry in enumerate(read_field(data, "measurements", list))
     )
     if not named or not all(measured.samples_ms for _, measured in named):
         raise SchemaError("samples are missing")
@@ -90,17 +90,17 @@ def read_measurements(data: dict[str, Any]) -> tuple[tuple[str, Measurement], ..
 
 
 def _column(data: dict[str, Any], name: str, least: int, limit: int) -> Any:
-    values = field_of(data["timeline"], name, list, "timeline")
+    values = read_field(data["timeline"], name, list, "timeline")
     if not set(map(type, values)) <= {int} or (values and not least <= min(values) <= max(values) < limit):
         raise SchemaError(f"timeline.{name} holds an impossible value")
     return np.array(values, np.int64)
 
 
 def _profile(data: dict[str, Any], notes: tuple[str, ...]) -> Profile:
-    rows, tracks = field_of(data, "rows", tuple[ProfileRow, ...]), field_of(data, "tracks", tuple[Track, ...])
+    rows, tracks = read_field(data, "rows", tuple[ProfileRow, ...]), read_field(data, "tracks", tuple[Track, ...])
     if not all(row.kind in list(Kind) and row.samples_ms for row in rows):
         raise SchemaError("a row has no samples, or an unknown kind")
-    field_of(data, "timeline", dict)
+    read_field(data, "timeline", dict)
     ranges = {"row": (0, len(rows)), "track": (0, len(tracks)), "launch_track": (-1, len(tracks))}
     columns = {name: _column(data, name, *ranges.get(name, (0, 2**62))) for name in COLUMNS}
     if len(set(map(len, columns.values()))) > 1:
@@ -108,9 +108,9 @@ def _profile(data: dict[str, Any], notes: tuple[str, ...]) -> Profile:
     order = np.lexsort((-columns["duration_ns"], columns["start_ns"]))
     return Profile(
         rows=rows,
-        wall_ms=field_of(data, "wall_ms", float),
-        dropped=field_of(data, "dropped", int),
-        lost=field_of(data, "lost", int),
+        wall_ms=read_field(data, "wall_ms", float),
+        dropped=read_field(data, "dropped", int),
+        lost=read_field(data, "lost", int),
         notes=notes,
         timeline=Timeline(tracks=tracks, **{name: column[order] for name, column in columns.items()}),
     )
@@ -121,14 +121,12 @@ def _no_kernel() -> NoReturn:
 
 
 def _tuning(data: dict[str, Any]) -> TuningResult:
-    trials = field_of(data, "trials", tuple[Trial, ...])
-    if any((trial.status is TrialStatus.OK) != bool(trial.time_ms) for trial in trials):
-        raise SchemaError("a trial's time does not go with its status")
+    trials = read_trials(data)
     by_key = {params_key(trial.params): trial for trial in trials}
     named = [
-        field_of(data, "params", dict),
-        field_of(data, "default", dict),
-        *field_of(data, "ties", tuple[dict[str, Any], ...]),
+        read_field(data, "params", dict),
+        read_field(data, "default", dict),
+        *read_field(data, "ties", tuple[dict[str, Any], ...]),
     ]
     if not all(params_key(params) in by_key for params in named):
         raise SchemaError("the winner, the default or a tie is not among the trials")
@@ -140,7 +138,7 @@ def _tuning(data: dict[str, Any]) -> TuningResult:
         default=default,
         ties=tuple(ties),
         trials=trials,
-        from_cache=field_of(data, "from_cache", bool),
-        verified=field_of(data, "verified", bool),
+        from_cache=read_field(data, "from_cache", bool),
+        verified=read_field(data, "verified", bool),
         load=_no_kernel,
     )

@@ -5,8 +5,7 @@ from typing import Annotated
 import attrs
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import spoc
 from spoc.compiler import build

@@ -20,7 +20,7 @@ from spoc.tuning.problems.problem import Problem
 from spoc.tuning.records import Progress, Trial, TrialStatus, params_key
 from spoc.tuning.result import TuningResult
 from spoc.tuning.run import TuningRun
-from spoc.tuning.storage.database import Run, open_store
+from spoc.tuning.storage.database import StoredRun, open_store
 from spoc.tuning.storage.keys import describe_run, launch_digest, reference_digest
 from spoc.tuning.storage.winners import chosen_finalist, winning_params
 from spoc.tuning.strategies.base import Prior, Proposals, Strategy, StrategyFactory, strategy_factory
@@ -59,13 +59,13 @@ class Engine:
     def _own_device(self) -> OwnDevice:
         return OwnDevice(self.device, self.config)
 
-    def _finished(self, problem: Problem, wanted: Run, *, any_driver: bool) -> Run | None:
+    def _finished(self, problem: Problem, wanted: StoredRun, *, any_driver: bool) -> StoredRun | None:
         runs = self._store.runs(
             problem_key=wanted.problem_key, platform=wanted.platform, device_name=wanted.device_name
         )
         for run in sorted(runs, key=lambda run: run.device_key != wanted.device_key):
             is_current = run.finalists and all(
-                finalist["params"] in problem.space and finalist["launch"] == launch_digest(problem, finalist["params"])
+                finalist.params in problem.space and finalist.launch == launch_digest(problem, finalist.params)
                 for finalist in run.finalists
             )
             if is_current and (any_driver or run.device_key == wanted.device_key):
@@ -122,7 +122,7 @@ class Engine:
             strategy_now = factory(problem.space, self.config.seed, [*self._prior(wanted), *prior])
             return self._run(venue, problem, workload, wanted, strategy_now, report, retune, stored_winner_failed)
 
-    def _stored_answer_holds(self, venue: Venue, problem: Problem, wanted: Run, workload: Workload) -> bool:
+    def _stored_answer_holds(self, venue: Venue, problem: Problem, wanted: StoredRun, workload: Workload) -> bool:
         """Arrays' values are no part of the key, so the reference may have been corrected since."""
         finished = self._finished(problem, wanted, any_driver=not self.config.enable_tuning)
         run = finished or next(
@@ -141,7 +141,7 @@ class Engine:
         venue: Venue,
         problem: Problem,
         workload: Callable[[], Workload],
-        run: Run,
+        run: StoredRun,
         strategy: Strategy,
         report: Report,
         retune: bool,
@@ -185,7 +185,7 @@ class Engine:
             self._store.save(run, trials)
         return self._result(venue.device, problem, run, trials, from_cache=False)
 
-    def _earlier_trials(self, problem: Problem, run: Run) -> list[Trial]:
+    def _earlier_trials(self, problem: Problem, run: StoredRun) -> list[Trial]:
         stored = self._store.runs(problem_key=run.problem_key, device_key=run.device_key)
         trials = self._store.trials(run)
         is_stale = any(earlier.finalists for earlier in stored) and not self._finished(problem, run, any_driver=False)
@@ -195,7 +195,7 @@ class Engine:
             return []
         return [trial for trial in trials if trial.params in problem.space]
 
-    def _prior(self, run: Run) -> Prior:
+    def _prior(self, run: StoredRun) -> Prior:
         """The same code's results for other sizes and devices, each relative to its own best."""
         others = [
             other for other in self._store.runs(family_key=run.family_key) if other.finalists and other.key != run.key
@@ -210,16 +210,16 @@ class Engine:
         return [(params, sum(values) / len(values)) for params, values in ratios.values()]
 
     def _result(
-        self, device: Device, problem: Problem, run: Run, trials: list[Trial], *, from_cache: bool
+        self, device: Device, problem: Problem, run: StoredRun, trials: list[Trial], *, from_cache: bool
     ) -> TuningResult:
         by_key = {params_key(trial.params): trial for trial in trials}
-        finalists = [by_key[params_key(finalist["params"])] for finalist in run.finalists]
+        finalists = [by_key[params_key(finalist.params)] for finalist in run.finalists]
         position = chosen_finalist(run, self.config.min_improvement_threshold)
         best = finalists[position]
         return TuningResult(
             best=best,
             default=by_key.get(params_key(run.default_params), best),
-            ties=tuple(finalists[other] for other in run.finalists[position]["ties"]),
+            ties=tuple(finalists[other] for other in run.finalists[position].ties),
             trials=tuple(trials),
             from_cache=from_cache,
             verified=run.verified,

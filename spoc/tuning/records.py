@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 from attrs import field, frozen
 
+from spoc.schema import SchemaError, Score, read_field
+
 Params: TypeAlias = Mapping[str, Any]
 
 
@@ -31,7 +33,7 @@ class Trial:
     samples_ms: tuple[float, ...] = field(default=(), repr=False)
     runs: int = field(default=0, repr=False)
     """How often it ran under the timer in its trial, with warming up."""
-    score: float | None = field(default=None, repr=False)
+    score: Score | None = field(default=None, repr=False)
     """What was minimised: the time, or the problem's objective."""
 
 
@@ -52,6 +54,16 @@ class Progress:
     """How many are at work."""
     device: str = ""
     """With `devices=` or `cluster=`, the kind of device that this is about: a key of `TuningResult.by_device`."""
+
+
+def read_trials(data: Any, where: str = "") -> tuple[Trial, ...]:
+    """The `trials` of an export's run or of saved results. It raises a `SchemaError` if one is not sound."""
+    trials: tuple[Trial, ...] = read_field(data, "trials", tuple[Trial, ...], where)
+    for number, trial in enumerate(trials):
+        is_ok = trial.status is TrialStatus.OK
+        if is_ok != bool(trial.time_ms) or (trial.score is not None and not is_ok):
+            raise SchemaError(f"{where}.trials[{number}] has a time that does not go with its status".lstrip("."))
+    return trials
 
 
 def params_key(params: Params) -> str:

@@ -21,6 +21,7 @@ from spoc.tuning.messages import FINALIST_MAX_RATIO, TrialFailed, TrialOptions, 
 from spoc.tuning.problems.problem import Problem
 from spoc.tuning.records import Progress, Trial, TrialStatus, format_params, params_key
 from spoc.tuning.scheduler import Lane, Lanes
+from spoc.tuning.storage.database import Finalist
 from spoc.tuning.storage.keys import launch_digest
 from spoc.tuning.strategies.base import Proposals
 
@@ -124,7 +125,7 @@ class TuningRun:
             )
         )
 
-    def final(self) -> list[dict[str, Any]]:
+    def final(self) -> tuple[Finalist, ...]:
         """The finalists as the store keeps them, the best first. Their trials get the new times."""
         leader = self._leader
         if leader is None:
@@ -168,7 +169,7 @@ class TuningRun:
         self.trials.update((params_key(trial.params), trial) for trial in raced)
         return raced
 
-    def _without_the_unreliable(self, finalists: list[Trial]) -> list[dict[str, Any]]:
+    def _without_the_unreliable(self, finalists: list[Trial]) -> tuple[Finalist, ...]:
         """One of them fails only now and then. Each is tried alone again, in the hope of seeing which."""
         lanes, candidates = self._lanes, [trial.params for trial in finalists]
         outcomes = lanes.on_one(
@@ -185,7 +186,7 @@ class TuningRun:
         )
         return self._ranking(sorted(again, key=_score), was_raced=False)
 
-    def _ranking(self, finalists: list[Trial], was_raced: bool) -> list[dict[str, Any]]:
+    def _ranking(self, finalists: list[Trial], was_raced: bool) -> tuple[Finalist, ...]:
         def ties(trial: Trial, other: Trial) -> bool:
             if not was_raced or trial is other:
                 return False
@@ -196,15 +197,15 @@ class TuningRun:
                 return not any(min(first) > (1 + _MIN_LEAD) * max(second) for first, second in (pair, pair[::-1]))
             return not any(is_slower(first, second, _MIN_LEAD) for first, second in (pair, pair[::-1]))
 
-        return [
-            {
-                "params": trial.params,
-                "score": trial.score,
-                "launch": launch_digest(self._problem, trial.params),
-                "ties": [position for position, other in enumerate(finalists) if ties(trial, other)],
-            }
+        return tuple(
+            Finalist(
+                params=trial.params,
+                score=_score(trial),
+                launch=launch_digest(self._problem, trial.params),
+                ties=tuple(position for position, other in enumerate(finalists) if ties(trial, other)),
+            )
             for trial in finalists
-        ]
+        )
 
     def _warn_of_disagreement(self) -> None:
         wrong = [trial for trial in self.trials.values() if trial.status is TrialStatus.WRONG_RESULT]

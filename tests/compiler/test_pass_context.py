@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 
 import spoc
-from spoc import PassConfigKey as Key
-from spoc import PassContext
+from spoc import PassConfigKey as Key, PassContext
 
 pytestmark = pytest.mark.untimed
 

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import spoc
-from spoc import PassConfigKey as Key
-from spoc import PassContext
+from spoc import PassConfigKey as Key, PassContext
 from spoc.compiler.layout import NOBODY, owners_in
 from spoc.compiler.targets import target_for
 from spoc.ops.core.catalogue import case_for, definitions, problem_for

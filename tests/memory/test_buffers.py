@@ -5,8 +5,7 @@ import threading
 import attrs
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import spoc
 from spoc.memory.pool import Pool

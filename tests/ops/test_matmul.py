@@ -2,8 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import spoc
 from tests.support.operation_cases import Guarded, among_nans, assert_close, dtypes, few, normal, offsets, sizes

@@ -20,8 +20,7 @@ from spoc import report
 from spoc.report import viewer
 from spoc.report.page import notebook_html
 from spoc.report.saving import as_json, as_text
-from tests.support import SAMPLES
-from tests.support import made_up_results as made_up
+from tests.support import SAMPLES, made_up_results as made_up
 from tests.support.traces import Trace
 
 pytestmark = pytest.mark.untimed

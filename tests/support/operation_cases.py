@@ -5,8 +5,7 @@ import random
 
 import attrs
 import numpy as np
-from hypothesis import settings
-from hypothesis import strategies as st
+from hypothesis import settings, strategies as st
 
 import spoc
 from spoc import options

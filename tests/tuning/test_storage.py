@@ -68,7 +68,7 @@ def test_other_values_of_the_same_shape_run_no_trial(one_device, new_tuner):
 def test_the_first_formats_still_open_whole(tmp_path):
     shutil.copy(SAMPLES / "store-v1.sqlite3", tmp_path / FILE_NAME)
     ((run, trials),) = contents(store := Store(tmp_path))
-    assert (run.kernel, run.verified, run.finalists[0]["params"]) == ("add", True, {"FAULT": 0, "WORK": 1})
+    assert (run.kernel, run.verified, run.finalists[0].params) == ("add", True, {"FAULT": 0, "WORK": 1})
     assert [trial.status for trial in trials] == ["ok", "ok", "wrong_result", "wrong_result"]
     assert [(run, trials)] == sample_results()
     exports.export_runs(store, store.runs(), tmp_path / "again.json")
@@ -169,8 +169,12 @@ def test_an_export_carries_a_winner_to_another_store_and_driver(one_device, new_
     ("spoil", "message"),
     [
         (lambda data: data.pop("format"), "not an export"),
-        (lambda data: data["runs"].append({}), "run 2: 'problem_key' is missing"),
-        (lambda data: data["runs"][0]["trials"][0].update(time_ms=-1), "impossible"),
+        (lambda data: data["runs"].append({}), r"runs\[1\].problem_key is missing"),
+        (lambda data: data["runs"][0]["trials"][0].update(time_ms=-1), r"trials\[0\].time_ms cannot be -1"),
+        (lambda data: data["runs"][0]["trials"][0].update(time_ms=0), "does not go with its status"),
+        (lambda data: data["runs"][0]["trials"][-1].update(score=1), "does not go with its status"),
+        (lambda data: data["runs"][0]["trials"][0].update(runs=2**63), "runs cannot be"),
+        (lambda data: data["runs"][0].update(kernel="\ud800"), "not Unicode"),
         (lambda data: data["runs"][0]["trials"][0].update(status="great"), "great"),
         (lambda data: data["runs"][0]["trials"].clear(), "not among its working trials"),
         (lambda data: data["runs"][0]["finalists"][0].update(ties=[9]), "a tie"),

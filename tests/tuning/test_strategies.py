@@ -6,8 +6,7 @@ import random
 import tracemalloc
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import spoc
 from spoc.tuning import Space, search

@@ -21,7 +21,7 @@ from spoc.tuning.formats.suite_file import SuiteRow, bad_rows
 from spoc.tuning.problems.problem import Problem
 from spoc.tuning.result import TuningResult
 from spoc.tuning.storage import exports
-from spoc.tuning.storage.database import Run, Store
+from spoc.tuning.storage.database import Store, StoredRun
 from spoc.tuning.storage.keys import describe_run
 
 Describe = Callable[[Device, str, tuple[int, ...], str], Problem]
@@ -94,7 +94,7 @@ def tune_rows(
     **options: Any,
 ) -> SuiteResult:
     """`announce` is given each entry as it ends, and the number of entries to expect."""
-    wanted: list[Run] = []
+    wanted: list[StoredRun] = []
     locks: dict[tuple[str, str], threading.Lock] = {}
 
     def tune(row: SuiteRow, group: DeviceGroup) -> TuningResult:
@@ -126,7 +126,7 @@ def tune_rows(
     )
 
 
-def _runs_to_ship(store: Store, wanted: Sequence[Run]) -> list[Run]:
+def _runs_to_ship(store: Store, wanted: Sequence[StoredRun]) -> list[StoredRun]:
     """Also the stored results of devices that are absent today, so that runs on several clusters add up."""
     keys, cases = {run.key for run in wanted}, {(run.operation, run.arguments) for run in wanted}
     stored = [run for run in store.runs() if run.finalists and (run.operation, run.arguments) in cases]

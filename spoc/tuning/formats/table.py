@@ -1,4 +1,4 @@
-"""Typed access to a parsed file, with errors that name the file and the place."""
+"""Walks a file that a person wrote, key by key, with errors that name the file and the place."""
 
 from __future__ import annotations
 
@@ -10,20 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from spoc.errors import ArgumentError, ArgumentTypeError, SpocError
+from spoc.schema import SchemaError, describe_kinds, read_plain
 from spoc.text import nearest, suggestion
 
 _REQUIRED: Any = object()
-_KINDS = {
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number",
-    str: "text in quotes",
-    list: "a list",
-    dict: "a table",
-}
 
 
 class Table:
+    """One table of a parsed file. `spoc.schema` checks its values' types."""
+
     def __init__(self, data: Any, path: Path, place: str = "") -> None:
         self.path, self.place = path, place
         if not isinstance(data, dict):
@@ -68,18 +63,17 @@ class Table:
         if key in self:
             return self._checked(key, self.data[key], kinds)
         if default is _REQUIRED:
-            raise self.error("", f"{key!r} is missing. Add it, as {' or '.join(_KINDS[kind] for kind in kinds)}.")
+            raise self.error("", f"{key!r} is missing. Add it, as {describe_kinds(kinds)}.")
         return default
 
     def _checked(self, key: str, value: Any, kinds: Collection[type]) -> Any:
-        if type(value) is int and value.bit_length() > 64:
+        try:
+            checked = read_plain(value, kinds)
+        except SchemaError as error:
+            raise self.error(key, f"This {error}.") from None
+        if type(checked) is int and checked.bit_length() > 64:
             raise self.error(key, "This number has more than 64 bits. Use a smaller one.")
-        if type(value) in kinds or (type(value) is int and float in kinds):
-            return value
-        if type(value) is float and int in kinds and value.is_integer():
-            return self._checked(key, int(value), kinds)
-        wanted = " or ".join(_KINDS[kind] for kind in kinds)
-        raise self.error(key, f"This must be {wanted}, not {reprlib.repr(value)}.")
+        return checked
 
     def items(self, key: str, *kinds: type, required: bool = False) -> list[Any]:
         """A list, of which a lone item is the short form."""

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import filelock
-from attrs import astuple, fields, frozen
+from attrs import asdict, fields, frozen
 
 from spoc.compiler.cache import warn_unwritable
 from spoc.errors import SpocWarning
 from spoc.files import newer_version_error
+from spoc.schema import Score
 from spoc.tuning.records import Trial, TrialStatus, params_key
 
 T = TypeVar("T")
@@ -43,8 +44,20 @@ _OF_RUN = "problem_key = ? AND device_key = ?"
 
 
 @frozen(kw_only=True)
-class Run:
-    """One problem on one kind of device. docs/formats.md describes the fields."""
+class Finalist:
+    """A candidate that was timed in a run's finals, as the store keeps it."""
+
+    params: dict[str, Any]
+    score: Score
+    launch: str
+    """A digest of its grid, block and macros, which shows when the user's functions for those have changed."""
+    ties: tuple[int, ...]
+    """The positions of the other finalists that could not be told from it."""
+
+
+@frozen(kw_only=True)
+class StoredRun:
+    """The store's record of one problem on one kind of device. docs/formats.md describes the fields."""
 
     problem_key: str
     device_key: str
@@ -59,7 +72,7 @@ class Run:
     verified: bool
     reference: str
     default_params: dict[str, Any]
-    finalists: list[dict[str, Any]]
+    finalists: tuple[Finalist, ...]
     """Empty until the run has finished. Then the best comes first."""
     updated: float
 
@@ -68,19 +81,20 @@ class Run:
         return self.problem_key, self.device_key
 
 
-def _run_from(row: tuple[Any, ...]) -> Run:
-    values = dict(zip((field.name for field in fields(Run)), row, strict=True))
+def _run_from(row: tuple[Any, ...]) -> StoredRun:
+    values = dict(zip((field.name for field in fields(StoredRun)), row, strict=True))
     values |= {name: json.loads(values[name]) for name in ("default_params", "finalists")}
+    values["finalists"] = tuple(Finalist(**each | {"ties": tuple(each["ties"])}) for each in values["finalists"])
     values["verified"] = bool(values["verified"])
-    return Run(**values)
+    return StoredRun(**values)
 
 
-def _put_run(db: sqlite3.Connection, run: Run) -> None:
-    row = [json.dumps(value) if isinstance(value, dict | list) else value for value in astuple(run, recurse=False)]
+def _put_run(db: sqlite3.Connection, run: StoredRun) -> None:
+    row = [json.dumps(value) if isinstance(value, dict | list | tuple) else value for value in asdict(run).values()]
     db.execute(f"INSERT OR REPLACE INTO runs VALUES ({', '.join('?' * len(row))})", row)
 
 
-def _put_trials(db: sqlite3.Connection, run: Run, trials: Iterable[Trial]) -> None:
+def _put_trials(db: sqlite3.Connection, run: StoredRun, trials: Iterable[Trial]) -> None:
     # An update keeps the row's place, which is the order of the trials.
     db.executemany(
         """INSERT INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (problem_key, device_key, params_key)
@@ -88,26 +102,22 @@ def _put_trials(db: sqlite3.Connection, run: Run, trials: Iterable[Trial]) -> No
            excluded.message, excluded.samples_ms, excluded.runs, excluded.score)""",
         [
             (
-                *(
-                    *run.key,
-                    params_key(trial.params),
-                    json.dumps(trial.params),
-                    trial.status.value,
-                    trial.time_ms,
-                ),
-                *(
-                    trial.message.encode(errors="replace").decode(),
-                    json.dumps(trial.samples_ms),
-                    trial.runs,
-                    trial.score,
-                ),
+                *run.key,
+                params_key(trial.params),
+                json.dumps(trial.params),
+                trial.status.value,
+                trial.time_ms,
+                trial.message.encode(errors="replace").decode(),
+                json.dumps(trial.samples_ms),
+                trial.runs,
+                trial.score,
             )
             for trial in trials
         ],
     )
 
 
-def _trials_of(db: sqlite3.Connection, run: Run) -> list[Trial]:
+def _trials_of(db: sqlite3.Connection, run: StoredRun) -> list[Trial]:
     columns = "params, status, time_ms, message, samples_ms, runs, score"
     rows = db.execute(f"SELECT {columns} FROM trials WHERE {_OF_RUN} ORDER BY rowid", run.key)
     return [
@@ -122,7 +132,10 @@ def _is_damage(error: sqlite3.Error) -> bool:
 
 
 class Store:
-    """Get one from `open_store`. If the file cannot be written, a copy in memory takes its place."""
+    """The runs and trials in one cache folder. Get one from `open_store`.
+
+    If the file cannot be written, a copy in memory takes its place.
+    """
 
     def __init__(self, cache_dir: Path) -> None:
         self.cache_dir, self.path = cache_dir, cache_dir / FILE_NAME
@@ -135,20 +148,20 @@ class Store:
     def is_on_disk(self) -> bool:
         return self._in_memory is None
 
-    def runs(self, **equal: str) -> list[Run]:
+    def runs(self, **equal: str) -> list[StoredRun]:
         """The latest first. The names are columns, and come from spoc's own code."""
         where = " AND ".join(["1", *(f"{column} = ?" for column in equal)])
         query = f"SELECT * FROM runs WHERE {where} ORDER BY updated DESC"
         return self._transact(lambda db: [_run_from(row) for row in db.execute(query, [*equal.values()])], write=False)
 
-    def trials(self, run: Run) -> list[Trial]:
+    def trials(self, run: StoredRun) -> list[Trial]:
         return self._transact(lambda db: _trials_of(db, run), write=False)
 
-    def save(self, run: Run, trials: Iterable[Trial]) -> None:
+    def save(self, run: StoredRun, trials: Iterable[Trial]) -> None:
         """Adds to what is stored of the run."""
         self.save_all([(run, list(trials))], replace=False)
 
-    def save_all(self, results: list[tuple[Run, list[Trial]]], *, replace: bool) -> None:
+    def save_all(self, results: list[tuple[StoredRun, list[Trial]]], *, replace: bool) -> None:
         def put(db: sqlite3.Connection) -> None:
             for run, trials in results:
                 if replace:
@@ -158,7 +171,7 @@ class Store:
 
         self._transact(put, write=True)
 
-    def delete(self, runs: Iterable[Run]) -> None:
+    def delete(self, runs: Iterable[StoredRun]) -> None:
         keys = [run.key for run in runs]
 
         def remove(db: sqlite3.Connection) -> None:

@@ -12,7 +12,7 @@ from spoc.tuning.messages import Workload
 from spoc.tuning.problems.problem import Problem
 from spoc.tuning.records import Params
 from spoc.tuning.remote_device import RemoteDevice
-from spoc.tuning.storage.database import Run
+from spoc.tuning.storage.database import StoredRun
 
 _PROBES = 64
 
@@ -66,14 +66,14 @@ def _behaviour(problem: Problem) -> object:
     return behaviour
 
 
-def describe_run(device: Device, problem: Problem) -> Run:
+def describe_run(device: Device, problem: Problem) -> StoredRun:
     """The store's record of a run that has not begun."""
     tunable, space = problem._tunable, problem.space
     family = digest([tunable.family(device), list(space.params)])
     texts = [getattr(constraint, "text", None) for constraint in space._constraints]
     # An operation's functions are spoc's own, and its identity covers them.
     behaviour = None if tunable.operation else _behaviour(problem)
-    return Run(
+    return StoredRun(
         problem_key=digest([family, tunable.identity(device), space.params, texts, problem.default, behaviour]),
         device_key=device_key(device),
         family_key=family,
@@ -87,6 +87,6 @@ def describe_run(device: Device, problem: Problem) -> Run:
         verified=tunable.is_verified,
         reference="",
         default_params=problem.default,
-        finalists=[],
+        finalists=(),
         updated=time.time(),
     )
