@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import inspect
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeGuard, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spoc.protocol import COMPILER, MEMORY, QUEUE, Dim3, Flag, Parameter, Passing
+from spoc.protocol import COMPILER, MEMORY, QUEUE, Dim3, Flag, Parameter, Passing, TensorLayout
 
 __all__ = [
     "ACTIVITY",
     "ACTIVITY_LOG",
     "ALL_QUEUES",
     "CAPTURE_RANGE",
+    "CAPTURE_STATUS",
     "COMMAND",
     "COMMAND_TIMES",
     "COMPILER_FLAGS",
+    "EXPORTED_MEMORY",
     "FOREIGN_MEMORY",
     "FOREIGN_QUEUES",
     "GRAPH",
@@ -30,8 +34,13 @@ __all__ = [
     "LAUNCHERS",
     "MEMORY_KINDS",
     "PERSISTING_CACHE",
+    "PYOPENCL_ARRAYS",
+    "QUEUED_TIME",
+    "QUEUE_IDENTITY",
     "RANGES",
+    "TARGET_COMPILERS",
     "TELEMETRY",
+    "TENSOR_MAPS",
     "TRACE",
     "TRACES",
     "Activity",
@@ -61,6 +70,24 @@ NUMBER_FORMATS = {
 }
 
 
+Ability = TypeVar("Ability")
+
+
+def has_ability(owner: object, ability: type[Ability], only: str = "") -> TypeGuard[Ability]:
+    """The one way to look for an ability: all of its members, or `only` one where each is optional by itself."""
+    for name in _members(ability, only):  # noqa: SIM110  # quicker than all(), and some launches ask
+        if not hasattr(owner, name):
+            return False
+    return True
+
+
+@functools.cache
+def _members(ability: type, only: str) -> tuple[str, ...]:
+    declared = tuple(name for name in (*vars(ability), *inspect.get_annotations(ability)) if not name.startswith("_"))
+    assert not only or only in declared, f"{ability.__name__} does not declare {only}"
+    return (only,) if only else declared
+
+
 def plain_format(parameter: Parameter) -> str | None:
     """The `struct` format of a parameter that is one plain number."""
     format = NUMBER_FORMATS.get(parameter.scalar or "")
@@ -78,8 +105,22 @@ class LAUNCHERS(Protocol):
         """
 
 
+class TENSOR_MAPS(Protocol):
+    """On a function of a device with `Feature.WARPGROUP_MMA`: descriptors for its copy engine (TMA)."""
+
+    def tensor_map(self, address: int, layout: TensorLayout) -> bytes:
+        """The descriptor of the array at a region's address, to pass to the kernel as a struct."""
+
+
+class TARGET_COMPILERS(Protocol):
+    """On a backend's module: it can compile for an architecture with no device present."""
+
+    def compiler_for_target(self, target: str) -> COMPILER:
+        """`target` is the backend's own name for the architecture, such as "sm_90a"."""
+
+
 class COMPILER_FLAGS(Protocol):
-    """On a compiler."""
+    """On a compiler: it takes flags. Each method is looked for by itself."""
 
     def spell(self, flag: Flag, value: Any) -> Sequence[str] | None:
         """The compiler's own words for this, or None if it has none."""
@@ -89,12 +130,19 @@ class COMPILER_FLAGS(Protocol):
 
 
 class COMMAND(Protocol):
-    """A queued command that the driver timed. It may also have `queued_ns()`: when it was queued, on that clock."""
+    """A queued command that the driver timed."""
 
     def is_done(self) -> bool: ...
 
     def interval_ns(self) -> tuple[int, int]:
         """Its start and end on the device's clock. Waits for the end."""
+
+
+class QUEUED_TIME(Protocol):
+    """On a `COMMAND`: the driver also knows when it was queued, which ties the device's clock to the host's."""
+
+    def queued_ns(self) -> int:
+        """On the clock of `interval_ns`."""
 
 
 @runtime_checkable
@@ -130,7 +178,7 @@ class HOLDS(Protocol):
 class FOREIGN_QUEUES(Protocol):
     """On a context: other libraries share it, and have queues of their own.
 
-    Each method is looked for by itself. The backend's queues then have `identity`: their handle, as a number.
+    Each method is looked for by itself. The backend's queues then have `QUEUE_IDENTITY`.
     """
 
     def callers_queue(self) -> ForeignQueue | None:
@@ -148,6 +196,13 @@ class FOREIGN_QUEUES(Protocol):
         """Makes the queue current in those libraries."""
 
 
+class QUEUE_IDENTITY(Protocol):
+    """On a queue: it is known again when another library hands it back."""
+
+    identity: int
+    """Its handle, as the number that `FOREIGN_QUEUES` gives for it."""
+
+
 class MEMORY_KINDS(Protocol):
     """On a context: each method, if the device declares the `Feature` for it."""
 
@@ -158,9 +213,16 @@ class MEMORY_KINDS(Protocol):
         """`HOST_MEMORY` that kernels can use."""
 
     def allocate_mapped(self, num_bytes: int) -> MEMORY:
-        """It also has `export_fd() -> int`."""
+        """`EXPORTED_MEMORY`."""
 
     def import_mapped(self, fd: int, num_bytes: int) -> MEMORY: ...
+
+
+class EXPORTED_MEMORY(Protocol):
+    """On memory that another process can map."""
+
+    def export_fd(self) -> int:
+        """A new file descriptor, which the caller closes."""
 
 
 class HOST_MEMORY(Protocol):
@@ -183,6 +245,21 @@ class FOREIGN_MEMORY(Protocol):
 
     def index_holding(self, address: int) -> int:
         """The device that an address from `__cuda_array_interface__` belongs to."""
+
+
+class PYOPENCL_ARRAYS(Protocol):
+    """On a context: it exchanges arrays with pyopencl, without a copy. Each member is looked for by itself."""
+
+    handle: Any
+    """The `pyopencl.Context`."""
+
+    def adopt_array(self, array: Any, queue: Any) -> tuple[MEMORY, int]:
+        """A pyopencl array's memory, and the offset at which it starts. The queue waits for its pending work."""
+
+    def make_array(
+        self, queue: Any, memory: Any, offset: int, shape: tuple[int, ...], dtype: Any, owner: object
+    ) -> Any:
+        """A pyopencl array over the memory, which keeps `owner` alive. `queue` is a queue's handle."""
 
 
 @runtime_checkable
@@ -273,9 +350,16 @@ class GRAPH(Protocol):
     def destroy(self) -> None: ...
 
 
+class CAPTURE_STATUS(Protocol):
+    """On a queue whose commands can be captured into a graph."""
+
+    def is_capturing(self) -> bool:
+        """Whether commands go into a graph now, and do not run."""
+
+
 @runtime_checkable
 class GRAPHS(Protocol):
-    """On a context. Its queues then have `is_capturing()`."""
+    """On a context: it captures work into graphs. Its queues then have `CAPTURE_STATUS`."""
 
     def capture(self, queue: Any, work: Callable[[], object]) -> GRAPH: ...
 

@@ -8,11 +8,19 @@ import itertools
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, TypeVar, cast
 
 from spoc import registry
-from spoc.abilities import COMMAND, FOREIGN_QUEUES, ForeignQueue
+from spoc.abilities import (
+    CAPTURE_STATUS,
+    COMMAND,
+    COMMAND_TIMES,
+    FOREIGN_QUEUES,
+    QUEUE_IDENTITY,
+    ForeignQueue,
+    has_ability,
+)
 from spoc.bounded import put_bounded
 from spoc.errors import (
     ArgumentTypeError,
@@ -44,16 +52,18 @@ class Stream:
         self.device = device
         self._queue = queue
         self._key = device, next(device._stream_numbers)  # names it in a profile, without keeping it alive
-        self._last_command: Callable[[], COMMAND] | None = getattr(queue, "last_command", None)
+        self._last_command: Callable[[], COMMAND] | None = (
+            queue.last_command if has_ability(queue, COMMAND_TIMES, "last_command") else None
+        )
         self._is_lent = False  # outside code may queue commands that spoc does not see
         # These belong to `spoc.memory.ordering`.
         self._is_sole = False
         self._has_joined = False
         self._serial = 0
         self._awaited: weakref.WeakKeyDictionary[Stream, int] = weakref.WeakKeyDictionary()
-        self._is_capturing: Callable[[], bool] = getattr(queue, "is_capturing", bool)
+        self._is_capturing: Callable[[], bool] = queue.is_capturing if has_ability(queue, CAPTURE_STATUS) else bool
         self._captured_memory: list[Any] = []
-        if hasattr(queue, "identity"):  # so that it is known again when another library hands it back
+        if has_ability(queue, QUEUE_IDENTITY):
             device._streams[queue.identity] = self
         release_with(self, queue.destroy)
 
@@ -95,6 +105,7 @@ class Device:
         self._thread = _PerThread()
         self._opened: tuple[CONTEXT, Stream] | None = None
         self._find_callers_queue: Callable[[], ForeignQueue | None] = lambda: None
+        self._recognise_queue: Callable[[Any], ForeignQueue | None] = lambda _: None
         self._streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
         self._adopted: dict[int, Stream] = {}
         self._stream_numbers = itertools.count()
@@ -118,7 +129,8 @@ class Device:
         return list(dict.fromkeys([self.current_stream, *self._libraries_streams()]))
 
     def _libraries_streams(self) -> list[Stream]:
-        queues: Sequence[ForeignQueue | None] = getattr(self._context, "callers_queues", tuple)()
+        context = self._context
+        queues = context.callers_queues() if has_ability(context, FOREIGN_QUEUES, "callers_queues") else ()
         return [self._adopt(*found) if found else self.default_stream for found in queues]
 
     def _order_after(self, earlier: QUEUE, later: QUEUE) -> None:
@@ -166,7 +178,10 @@ class Device:
         with self._lock:
             if self._opened is None:
                 context = registry.load_backend(self.backend).create_context(self._index)
-                self._find_callers_queue = getattr(context, "callers_queue", self._find_callers_queue)
+                if has_ability(context, FOREIGN_QUEUES, "callers_queue"):
+                    self._find_callers_queue = context.callers_queue
+                if has_ability(context, FOREIGN_QUEUES, "recognise_queue"):
+                    self._recognise_queue = context.recognise_queue
                 self._opened = context, Stream(self, context.default_queue())
             return self._opened
 
@@ -222,13 +237,33 @@ def require_device(device: object) -> Device:
     return device
 
 
+def compiler_of(device: Device) -> COMPILER:
+    return device._compiler
+
+
+def fault_of(device: Device) -> UnavailableError | None:
+    """Why the device cannot be used, or None. The first call compiles a trivial kernel to find out."""
+    return device._fault
+
+
+def index_of(device: Device) -> int:
+    """Its place among its backend's devices."""
+    return device._index
+
+
+def is_capturing(device: Device, stream: Any) -> bool:
+    """Whether work on the stream that a `stream=` argument means goes into a graph now."""
+    return stream_for(device, stream)._is_capturing()
+
+
 def stream_for(device: Device, stream: Any) -> Stream:
     """The stream that a `stream=` argument means."""
     if stream is None:
         return device.current_stream
     if not isinstance(stream, Stream):
-        recognise = getattr(device._context, "recognise_queue", lambda _: None)
-        if found := recognise(stream):
+        if device._opened is None:
+            device._open()
+        if found := device._recognise_queue(stream):
             return device._adopt(*found)
         raise ArgumentTypeError(
             f"stream must be a stream of {device.id}, such as device.create_stream(), not {stream!r}."

@@ -8,7 +8,7 @@ import threading
 from attrs import frozen
 
 from spoc import options, registry
-from spoc.device import Device
+from spoc.device import Device, fault_of
 from spoc.errors import ArgumentTypeError, UnavailableError, UnknownDeviceError
 from spoc.protocol import Backend, DeviceKind, Language
 
@@ -59,12 +59,12 @@ def same_hardware(device: Device) -> list[Device]:
 def diagnose() -> list[Finding]:
     """Tries every device of every backend."""
     devices, absent = _every_backend()
-    return [Finding(device.id, device, device._fault) for device in devices] + absent
+    return [Finding(device.id, device, fault_of(device)) for device in devices] + absent
 
 
 def list_devices() -> list[Device]:
     """Every device that can compile a kernel. `spoc doctor` explains the others."""
-    return [device for device in _every_backend()[0] if device._fault is None]
+    return [device for device in _every_backend()[0] if fault_of(device) is None]
 
 
 def get_device(name: str | Device | None = None) -> Device:
@@ -109,9 +109,9 @@ def _best_working(devices: list[Device], faults: list[UnavailableError]) -> Devi
         return list(DeviceKind).index(info.kind), -len(info.features), -info.compute_units
 
     for device in sorted(devices, key=rank):
-        if device._fault is None:
+        if fault_of(device) is None:
             return device
-        faults.append(device._fault)
+        faults.append(fault_of(device))
     if len(faults) == 1:
         raise UnavailableError(faults[0].reason, faults[0].remedy)
     raise UnavailableError(

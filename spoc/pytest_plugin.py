@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 import spoc
+from spoc.device import fault_of
 from spoc.errors import SpocError
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def _devices(config: pytest.Config) -> list[Any]:
             return spoc.list_devices() or [spoc.get_device()]
         for name in names:
             spoc.get_device(name)  # one that was asked for must work
-        return list(dict.fromkeys(d for name in names for d in candidates_for(name) if d._fault is None))
+        return list(dict.fromkeys(d for name in names for d in candidates_for(name) if fault_of(d) is None))
     except SpocError as error:
         if names:
             raise pytest.UsageError(f"--spoc-device: {error}") from None

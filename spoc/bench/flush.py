@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from spoc.abilities import PERSISTING_CACHE
+from spoc.abilities import PERSISTING_CACHE, has_ability
 from spoc.compiler.own_kernels import own_kernel
 from spoc.device import Device, Stream, require_device
 from spoc.discovery import same_hardware
@@ -53,7 +53,7 @@ def prepare_flush(stream: Stream, element_bytes: int) -> Callable[[], None]:
         device, _HERE / "flush.cl", "spoc_flush", ELEMENT={1: "uchar", 4: "uint"}[element_bytes], READS=_READS
     )
     context = device._context
-    release_lines = context.release_persisting_lines if isinstance(context, PERSISTING_CACHE) else lambda: None
+    release_lines = context.release_persisting_lines if has_ability(context, PERSISTING_CACHE) else lambda: None
 
     def flush() -> None:
         release_lines()

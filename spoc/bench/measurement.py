@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from attrs import field, frozen
 
 from spoc import registry
-from spoc.abilities import TELEMETRY, Telemetry
+from spoc.abilities import TELEMETRY, Telemetry, has_ability
 from spoc.bench.intervals import is_tight, median_interval
 from spoc.bench.sampler import Sample, Sampler
 from spoc.bench.stopwatches import EVENT_PAIR_READING
-from spoc.device import Device
+from spoc.device import Device, index_of
 from spoc.discovery import same_hardware
 from spoc.display import Displayed
 from spoc.profiling import is_enabled
@@ -53,8 +53,8 @@ class Measurement(Displayed):
 
 def read_telemetry(device: Device) -> Telemetry:
     for twin in same_hardware(device):
-        if isinstance(backend := registry.load_backend(twin.backend), TELEMETRY):
-            return backend.read_telemetry(twin._index)
+        if has_ability(backend := registry.load_backend(twin.backend), TELEMETRY):
+            return backend.read_telemetry(index_of(twin))
     return Telemetry()
 
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from spoc.abilities import HOLD, HOLDS
+from spoc.abilities import HOLD, HOLDS, has_ability
 from spoc.bench.flush import empty_launch, prepare_flush
 from spoc.bench.stopwatches import (
     ACTIVITY_READING,
@@ -54,7 +54,7 @@ class TimerState:
     def __init__(self, device: Device) -> None:
         context = device._context
         self.lock = threading.RLock()
-        self.hold: HOLD | None = context.create_hold() if isinstance(context, HOLDS) else None
+        self.hold: HOLD | None = context.create_hold() if has_ability(context, HOLDS) else None
         self.offsets: dict[object, Offset] = {}
         self.last_busy = -math.inf
 

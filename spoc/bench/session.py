@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from spoc.abilities import ACTIVITY, ALL_QUEUES, COMMAND_TIMES, FOREIGN_QUEUES, GRAPHS
+from spoc.abilities import ACTIVITY, ALL_QUEUES, COMMAND_TIMES, FOREIGN_QUEUES, GRAPHS, has_ability
 from spoc.bench.sample_timer import SampleTimer, TimerState, Work
 from spoc.bench.sampler import Sampler
 from spoc.bench.stopwatches import (
@@ -58,14 +58,14 @@ class Session:
             stack.callback(log.close)
             self._stopwatch = ActivityStopwatch(self._pair, log)
         else:
-            self._stopwatch = (CommandStopwatch if isinstance(stream._queue, COMMAND_TIMES) else PairStopwatch)(
+            self._stopwatch = (CommandStopwatch if has_ability(stream._queue, COMMAND_TIMES) else PairStopwatch)(
                 self._pair
             )
         if method == "cudagraph":
             self.timer.empty_kernel = self._as_graph(self.timer.empty_kernel)
 
     def _ability(self, kind: Any) -> Any:
-        if not isinstance(self._device._context, kind):
+        if not has_ability(self._device._context, kind):
             raise UnsupportedError(
                 f'The "{self._method}" method needs a CUDA device, and {self._device.id} is not one. Use "event".'
             )
@@ -77,7 +77,7 @@ class Session:
             work = self._as_graph(work, setup)
         sampler = Sampler(self.timer, self._stopwatch, work, setup)
         sampler.first_call()
-        if self._method == "event" and not own_streams_only and isinstance(self._device._context, ALL_QUEUES):
+        if self._method == "event" and not own_streams_only and has_ability(self._device._context, ALL_QUEUES):
             sampler.look_for_other_streams(AllStreamsStopwatch(self._pair))
         return sampler
 

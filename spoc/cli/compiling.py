@@ -14,13 +14,14 @@ from spoc.compiler import Kernel, PassConfigKey, PassContext
 from spoc.compiler.build import compile_binary, text_of
 from spoc.compiler.dumping import dump
 from spoc.compiler.flags import parse_macro, split_flags
-from spoc.compiler.options import lowered, options_of, warn_of_idle_keys
+from spoc.compiler.options import flags_of, lowered, options_of, warn_of_idle_keys
 from spoc.compiler.pass_keys import checked_key
 from spoc.compiler.plan import Launch, Plan
 from spoc.compiler.resources import USUAL_BLOCK, resources_in
 from spoc.compiler.source import read_source
 from spoc.compiler.syntax import find_kernels, mask
 from spoc.compiler.targets import target_for
+from spoc.device import compiler_of
 from spoc.discovery import get_device
 from spoc.errors import ArgumentError, CompileError
 from spoc.ops.core.catalogue import case_for, definitions, find_definition, sizes_from
@@ -57,7 +58,7 @@ def compile_file(
         raise ArgumentError("--arch and --device each say what to compile for. Give one of them.")
     context, flags = _context(config or [], output, layout), split_flags(flag)
     opened = None if arch else get_device(device)
-    compiler, info = (opened._compiler, opened.info) if opened else target_for(arch or "")
+    compiler, info = (compiler_of(opened), opened.info) if opened else target_for(arch or "")
     if not os.path.isfile(what) and (operation := find_definition(what)):
         if name or define or include:
             raise ArgumentError("--name, --define and --include are for files. An operation takes only its sizes.")
@@ -121,7 +122,7 @@ def _of_operation(
     name: str, sizes: list[int], dtype: str, info: DeviceInfo, compiler: COMPILER, context: PassContext
 ) -> tuple[Launch, ...]:
     case, target = case_for(info, name, sizes, dtype), kernel_target_for(info, context)
-    warn_for_operation(case, info, context, compiler)
+    warn_for_operation(case, info, context, flags_of(compiler))
     return builder_for(case, target, candidates_of(case, target)[0].params).plan.launches
 
 
@@ -136,7 +137,7 @@ def _of_file(
 ) -> tuple[Launch, ...]:
     source = lowered(read_source(path, "", folders), context)
     defines = dict(map(parse_macro, macros))
-    warn_of_idle_keys(context, text_of(source, defines), compiler)
+    warn_of_idle_keys(context, text_of(source, defines), flags_of(compiler))
     if not (names := names or list(dict.fromkeys(kernel.name for kernel in find_kernels(mask(source.text))))):
         raise ArgumentError(f"No kernel was found in {str(path)!r}. If a macro makes it, give its --name.")
     options = options_of(context)

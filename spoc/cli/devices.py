@@ -11,7 +11,7 @@ import typer
 from spoc import options
 from spoc.cli.common import DeviceOption, JsonOption, print_json
 from spoc.compiler import compile_kernel
-from spoc.device import Device
+from spoc.device import Device, fault_of
 from spoc.discovery import Finding, candidates_for, diagnose, get_device
 from spoc.errors import SpocError, UnavailableError
 from spoc.memory import to_device
@@ -25,7 +25,7 @@ def _findings(name: str | None) -> list[Finding]:
     if name is None:
         return diagnose()
     try:
-        return [Finding(device.id, device, device._fault) for device in candidates_for(name)]
+        return [Finding(device.id, device, fault_of(device)) for device in candidates_for(name)]
     except UnavailableError as error:
         return [Finding(name, None, error)]
 

@@ -17,12 +17,12 @@ from spoc.compiler import cache, translate
 from spoc.compiler.dumping import dump
 from spoc.compiler.flags import split_flags
 from spoc.compiler.kernel import Kernel
-from spoc.compiler.options import DEFAULT_OPTIONS, CompileOptions, lowered, options_of, warn_of_idle_keys
+from spoc.compiler.options import DEFAULT_OPTIONS, CompileOptions, flags_of, lowered, options_of, warn_of_idle_keys
 from spoc.compiler.pass_context import PassContext
 from spoc.compiler.resources import split_log
 from spoc.compiler.source import Source, SourceLike, has_computed_include, read_source
 from spoc.compiler.syntax import find_kernels, mask, parameter_names
-from spoc.device import Device, require_device
+from spoc.device import Device, compiler_of, require_device
 from spoc.errors import ArgumentError, ArgumentTypeError, CompileError, UnsupportedError
 from spoc.files import PathLike
 from spoc.options import default_cache_dir
@@ -51,7 +51,7 @@ def compile_kernel(
     options = options_of(context, split_flags(compiler_options))
     read = lowered(read_source(source, require_device(device).backend, include_dirs), context)
     text = prepare(read, device.info.language, defines, options)
-    warn_of_idle_keys(context, text_of(read, defines), device._compiler)
+    warn_of_idle_keys(context, text_of(read, defines), flags_of(compiler_of(device)))
     return build_kernel(device, text, name, default_cache_dir(), options)
 
 
@@ -166,7 +166,7 @@ def build_kernel(
     with loaded.lock:
         kernel = loaded.kernels.pop(key, None)
     if kernel is None or _reads_unseen_files(text, options):
-        binary = compile_binary(device._compiler, text, name, cache_dir, options)
+        binary = compile_binary(compiler_of(device), text, name, cache_dir, options)
         kernel = Kernel(device, name, binary, text, options.is_verbose)
     if options.output_dir or options.layout_formats:
         print(dump(name, text, device.info.language, kernel._binary, options)[1], end="")

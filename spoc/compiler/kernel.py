@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from spoc.abilities import Launcher, plain_format
+from spoc.abilities import LAUNCHERS, Launcher, has_ability, plain_format
 from spoc.bounded import put_bounded
 from spoc.checks import whole_number
 from spoc.compiler.arguments import check_pointer, converter_for
@@ -60,7 +60,7 @@ class Kernel:
             at: converter_for(self._labels[at], p) for at, p in enumerate(parameters) if not self._uses[at]
         }
         # A backend's own launcher packs plain numbers itself, and that is their check.
-        self._formats = [plain_format(p) if hasattr(self._function, "launcher") else None for p in parameters]
+        self._formats = [plain_format(p) if has_ability(self._function, LAUNCHERS) else None for p in parameters]
         self._always_converted = [(at, convert) for at, convert in self._converters.items() if not self._formats[at]]
 
     @property
@@ -164,7 +164,7 @@ class Kernel:
             queue.launch(function, *sizes, values)
 
         with self.device._lock:
-            launcher: Launcher = function.launcher(*sizes) if hasattr(function, "launcher") else through_queue
+            launcher: Launcher = function.launcher(*sizes) if has_ability(function, LAUNCHERS) else through_queue
             if not isinstance(grid, list) and not isinstance(block, list):
                 put_bounded(self._launchers, (grid, block, shared_bytes), launcher, _MAX_LAUNCHERS)
         return launcher

@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 from attrs import frozen
 
+from spoc.abilities import COMPILER_FLAGS, has_ability
 from spoc.compiler.flags import parse_flags
 from spoc.compiler.layout import has_layout
 from spoc.compiler.pass_context import PassContext, warn_once
@@ -57,17 +58,16 @@ class CompileOptions:
         return macros, [word for flag in flags if not flag.macro for word in flag.words]
 
     def applied_to(self, compiler: COMPILER) -> COMPILER:
-        able: Any = compiler
         raw = self.split_raw_flags()[1]
-        if not hasattr(able, "with_flags"):
+        able: object = compiler
+        if not has_ability(able, COMPILER_FLAGS, "with_flags"):
             if raw:
                 raise UnsupportedError("This device's backend takes no compiler_options. Leave them out.")
             return compiler
         flags = [word for flag, value in self.flags for word in able.spell(flag, value) or ()]
         if not flags and not raw and not self.output_dir:
             return compiler
-        configured: COMPILER = able.with_flags([*flags, *raw], keeps_assembly=bool(self.output_dir))
-        return configured
+        return able.with_flags([*flags, *raw], keeps_assembly=bool(self.output_dir))
 
 
 DEFAULT_OPTIONS = CompileOptions()
@@ -108,12 +108,19 @@ def _run_pass(function: Callable[[str], Any], text: str) -> str:
     return result
 
 
+def flags_of(compiler: COMPILER) -> frozenset[Flag]:
+    """The flags that a compiler has words for."""
+    if not has_ability(compiler, COMPILER_FLAGS, "spell"):
+        return frozenset()
+    examples = {flag: 5 if flag is Flag.REGISTER_USAGE else True for flag in Flag}
+    return frozenset(flag for flag, value in examples.items() if compiler.spell(flag, value) is not None)
+
+
 def warn_of_idle_keys(
-    context: PassContext, text: str, compiler: COMPILER | None, idle_switches: Mapping[Key, str] | None = None
+    context: PassContext, text: str, known_flags: frozenset[Flag], idle_switches: Mapping[Key, str] | None = None
 ) -> None:
-    """An operation passes `idle_switches`, with a reason for each. `compiler` is None if it is elsewhere."""
-    spell = getattr(compiler, "spell", lambda flag, value: None if compiler else ())
-    for key, value in context.config.items():
+    """Warns of each key that is set and has no effect. An operation passes `idle_switches`, each with its reason."""
+    for key in context.config:
         flag = next((flag for flag, its_key in _FLAG_KEYS.items() if its_key is key), None)
         if key.scope is Scope.TILELANG:
             warn_once(key, "it acts on TileLang's own passes. Give tilelang.compile the context's to_tilelang()")
@@ -121,7 +128,7 @@ def warn_of_idle_keys(
             warn_once(key, "it steers spoc's built-in operations, and not your own source")
         elif key in (idle_switches or ()):
             warn_once(key, (idle_switches or {})[key])
-        elif flag and spell(flag, value) is None:
+        elif flag and flag not in known_flags:
             warn_once(key, "this device's compiler has no such flag")
         elif key in _MACRO_KEYS and not re.search(rf"\b{_MACRO_KEYS[key]}\b", text):
             warn_once(key, f"the source does not use {_MACRO_KEYS[key]}")

@@ -8,7 +8,7 @@ from spoc import options
 from spoc.compiler.build import compile_binary, prepare
 from spoc.compiler.kernel import Kernel
 from spoc.compiler.source import read_source
-from spoc.device import Device
+from spoc.device import Device, compiler_of
 from spoc.profiling import feed
 
 
@@ -16,7 +16,7 @@ from spoc.profiling import feed
 def own_kernel(device: Device, file: Path, name: str, **defines: Any) -> Kernel:
     """Its launches stay out of the profiling statistics."""
     text = prepare(read_source(file, device.backend), device.info.language, defines)
-    kernel = Kernel(device, name, compile_binary(device._compiler, text, name, options.default_cache_dir()), text)
+    kernel = Kernel(device, name, compile_binary(compiler_of(device), text, name, options.default_cache_dir()), text)
     kernel._profiled_as = None
     feed.hidden_kernels.add(name)
     return kernel

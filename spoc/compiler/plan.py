@@ -6,12 +6,14 @@ from typing import Any
 
 from attrs import frozen
 
+from spoc.abilities import TENSOR_MAPS, has_ability
 from spoc.compiler.arguments import Packed
 from spoc.compiler.build import build_kernel, compile_binary, prepare
 from spoc.compiler.kernel import Extent, Kernel
 from spoc.compiler.options import DEFAULT_OPTIONS, CompileOptions
 from spoc.compiler.source import Source
 from spoc.device import Device, Stream
+from spoc.errors import UnsupportedError
 from spoc.memory import empty
 from spoc.protocol import COMPILER, Binary, Language, TensorLayout
 
@@ -80,7 +82,9 @@ class LoadedPlan:
 
 
 def _encode(kernel: Kernel, wanted: TensorMap, slots: Sequence[Any]) -> Packed:
-    function: Any = kernel._function  # only backends with a copy engine are given such plans
+    function = kernel._function
+    if not has_ability(function, TENSOR_MAPS):
+        raise UnsupportedError(f"The backend of {kernel.device.id} makes no tensor maps. Set tl.disable_tma_lower.")
     return Packed(function.tensor_map(slots[wanted.slot.index]._region, wanted.layout))
 
 

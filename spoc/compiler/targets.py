@@ -1,9 +1,10 @@
 """NVIDIA architectures to compile for, with no GPU present."""
 
 import re
-from typing import Any
+from typing import cast
 
 from spoc import registry
+from spoc.abilities import TARGET_COMPILERS
 from spoc.compiler.resources import max_shared_bytes_of
 from spoc.errors import ArgumentError
 from spoc.protocol import COMPILER, Backend, DeviceInfo, DeviceKind, Feature, Language
@@ -20,7 +21,7 @@ def target_for(arch: str) -> tuple[COMPILER, DeviceInfo]:
     capability = int(found[1] + found[2])
     name = f"sm_{capability}{found[3]}"
     features = {Feature.FLOAT64: True, Feature.TENSOR_CORES: capability >= 80, Feature.WARPGROUP_MMA: name == "sm_90a"}
-    backend: Any = registry.import_backend(Backend.CUDA)
+    backend = cast(TARGET_COMPILERS, registry.import_backend(Backend.CUDA))
     return backend.compiler_for_target(name), DeviceInfo(
         id=name,
         name=name,

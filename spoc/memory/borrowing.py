@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from spoc.abilities import ALL_QUEUES, FOREIGN_MEMORY
+from spoc.abilities import ALL_QUEUES, FOREIGN_MEMORY, PYOPENCL_ARRAYS, has_ability
 from spoc.device import Device, Stream, release_quietly, require_device, stream_for
 from spoc.discovery import get_device, list_devices
 from spoc.errors import ArgumentError, ArgumentTypeError, UnsupportedError, WrongDeviceError
@@ -39,9 +39,10 @@ def device_of(value: Any) -> Device | None:
     if isinstance(value, np.ndarray | np.generic | int | float):
         return None
     if is_pyopencl_array(value):
-        owners = (d for d in list_devices() if d._opened and getattr(d._context, "handle", None) == value.context)
-        if owner := next(owners, None):
-            return owner
+        for device in list_devices():
+            context = device._opened and device._context
+            if has_ability(context, PYOPENCL_ARRAYS, "handle") and context.handle == value.context:
+                return device
         raise WrongDeviceError(
             "This pyopencl array is from another context than spoc's. Create it on device.default_stream.handle, "
             "or copy it: spoc.to_device(device, array.get())."
@@ -110,7 +111,7 @@ def _through_protocol(value: Any, stream: Stream, handle: int | None, wait_on_dr
 def _wait_for_everything(stream: Stream) -> None:
     """A producer only knows its current stream, and the array may still be being written on another."""
     context = stream.device._context
-    if isinstance(context, ALL_QUEUES) and not stream._is_capturing():
+    if has_ability(context, ALL_QUEUES) and not stream._is_capturing():
         everything = context.create_event()
         try:
             context.record_all(everything)
@@ -152,7 +153,7 @@ def from_pyopencl(array: Any) -> Buffer:
     if device is None:
         raise ArgumentTypeError(f"Expected a pyopencl.array.Array, not {type(array).__name__}.")
     stream = stream_for(device, array.queue)
-    memory, start = cast(Any, device._context).adopt_array(array, stream._queue)
+    memory, start = cast(PYOPENCL_ARRAYS, device._context).adopt_array(array, stream._queue)
     found = dlpack.Described(start, array.shape, array.strides, device_dtype(array.dtype), True)
     buffer = _wrap(stream, found, memory, array, wait_on_drop=True)
     touch(stream, buffer, Use.WRITE)

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from spoc.abilities import EXPORTED_MEMORY, has_ability
 from spoc.checks import whole_number
 from spoc.device import Device, Stream, stream_for
 from spoc.errors import ArgumentError, ArgumentTypeError, SpocError, UnsupportedError, WrongDeviceError
@@ -277,11 +278,11 @@ class Buffer:
 
     def export_fd(self) -> int:
         """A new file descriptor for another process's `import_memory`. The caller closes it."""
-        export = self._lease and self._start == 0 and getattr(self._lease.block.memory, "export_fd", None)
-        if not export:
+        memory = self._lease.block.memory if self._lease and self._start == 0 else None
+        if not has_ability(memory, EXPORTED_MEMORY):
             raise ArgumentError('Only a whole buffer made with kind="mapped" can be exported. Make one, and copy.')
         self.device.synchronize()
-        return int(export())
+        return int(memory.export_fd())
 
     def to_pyopencl(self, *, stream: Any = None) -> Any:
         """A `pyopencl.array.Array` over the same memory, on the stream's queue."""

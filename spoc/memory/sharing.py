@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from spoc.abilities import FOREIGN_QUEUES, HOST_MEMORY
-from spoc.device import Stream
+from spoc.abilities import FOREIGN_MEMORY, FOREIGN_QUEUES, HOST_MEMORY, PYOPENCL_ARRAYS, has_ability
+from spoc.device import Stream, index_of
 from spoc.errors import ArgumentError, UnsupportedError
 from spoc.memory import dlpack
 from spoc.memory.ordering import Use, touch, wait_on_host
@@ -72,7 +72,8 @@ def host_access(buffer: Buffer, use: Use) -> Iterator[NDArray[Any]]:
 
 
 def _is_always_on_host(buffer: Buffer) -> bool:
-    return bool(getattr(_memory(buffer), "is_always_on_host", False))
+    memory = _memory(buffer)
+    return has_ability(memory, HOST_MEMORY, "is_always_on_host") and bool(memory.is_always_on_host)
 
 
 def _lasting_view(buffer: Buffer) -> NDArray[Any]:
@@ -91,8 +92,11 @@ def to_numpy(buffer: Buffer, dtype: Any, copy: bool | None) -> NDArray[Any]:
 
 
 def dlpack_device(buffer: Buffer) -> tuple[int, int]:
-    own: tuple[int, int] = getattr(buffer.device._context, "dlpack_device", (dlpack.OPENCL, buffer.device._index))
-    return (dlpack.CPU, 0) if buffer.kind is MemoryKind.PINNED else own
+    if buffer.kind is MemoryKind.PINNED:
+        return dlpack.CPU, 0
+    if has_ability(context := buffer.device._context, FOREIGN_MEMORY, "dlpack_device"):
+        return context.dlpack_device
+    return dlpack.OPENCL, index_of(buffer.device)
 
 
 def to_dlpack(buffer: Buffer, stream: Any, max_version: Any, dl_device: Any, copy: Any) -> Any:
@@ -146,10 +150,10 @@ def cuda_array_interface(buffer: Buffer) -> dict[str, Any]:
 
 
 def to_pyopencl(buffer: Buffer, stream: Stream) -> Any:
-    make_array = getattr(buffer.device._context, "make_array", None)
-    if make_array is None or buffer.kind is MemoryKind.PINNED:
+    context = buffer.device._context
+    if not has_ability(context, PYOPENCL_ARRAYS, "make_array") or buffer.kind is MemoryKind.PINNED:
         raise UnsupportedError(f"{buffer!r} is not in an OpenCL device's memory. Copy it there with to_device.")
     buffer._require_writable("pyopencl has no read-only arrays, and this buffer")
     touch(stream, buffer, Use.WRITE)
     _mark_shared(buffer)
-    return make_array(stream.handle, _memory(buffer), buffer._start, buffer.shape, buffer.dtype, buffer)
+    return context.make_array(stream.handle, _memory(buffer), buffer._start, buffer.shape, buffer.dtype, buffer)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from spoc.abilities import QUEUED_TIME, has_ability
 from spoc.device import Device
 from spoc.profiling.batch import Floats
 from spoc.protocol import EVENT, EVENT_PAIR
@@ -50,8 +51,8 @@ class DeviceClock:
         """`host` has two rows: when each command's call began, and when it returned."""
         called, returned = host
         quickest = int((returned - called).argmin())
-        if hasattr(timings[quickest], "queued_ns") and self._zero_ns is not None:
-            queued = timings[quickest].queued_ns() - self._zero_ns  # which lies within that call
+        if has_ability(timing := timings[quickest], QUEUED_TIME) and self._zero_ns is not None:
+            queued = timing.queued_ns() - self._zero_ns  # which lies within that call
             self._offset_ns = min(
                 max(self._offset_ns, int(called[quickest]) - queued), int(returned[quickest]) - queued
             )

@@ -7,7 +7,7 @@ import threading
 import time
 
 from spoc import registry
-from spoc.abilities import TRACE, TRACES
+from spoc.abilities import TRACE, TRACES, has_ability
 from spoc.errors import SpocError, UnavailableError
 from spoc.profiling import feed, pending
 from spoc.profiling.batch import Batch
@@ -29,7 +29,9 @@ def _open_traces() -> None:
         except UnavailableError:
             continue
         try:
-            if isinstance(backend, TRACES) and (trace := backend.open_trace(functools.partial(feed.send_traced, name))):
+            if has_ability(backend, TRACES) and (
+                trace := backend.open_trace(functools.partial(feed.send_traced, name))
+            ):
                 _traces.append(trace)
                 feed.traced_backends.add(name)
         except UnavailableError as error:

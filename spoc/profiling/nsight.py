@@ -4,7 +4,7 @@ import threading
 import warnings
 from typing import Self
 
-from spoc.abilities import CAPTURE_RANGE
+from spoc.abilities import CAPTURE_RANGE, has_ability
 from spoc.device import Device, release_quietly, require_device
 from spoc.errors import SpocWarning
 
@@ -30,7 +30,7 @@ class Profiler:
         context, depth = self.device._context, self.device._part(_Depth)
         with depth.lock:
             if depth.count == 0:
-                if isinstance(context, CAPTURE_RANGE):
+                if has_ability(context, CAPTURE_RANGE):
                     context.start_capture_range()
                 else:
                     warnings.warn(
@@ -46,7 +46,7 @@ class Profiler:
         context, depth = self.device._context, self.device._part(_Depth)
         with depth.lock:
             depth.count -= 1
-            if depth.count or not isinstance(context, CAPTURE_RANGE):
+            if depth.count or not has_ability(context, CAPTURE_RANGE):
                 return
             if error_type:  # which a second error should not hide
                 release_quietly(context.stop_capture_range)

@@ -8,7 +8,7 @@ from time import perf_counter_ns
 from typing import Any, Self
 
 from spoc import checks, registry
-from spoc.abilities import RANGES
+from spoc.abilities import RANGES, has_ability
 from spoc.errors import ArgumentError, ArgumentTypeError, UnavailableError
 from spoc.memory.dtypes import device_dtype
 from spoc.profiling import feed
@@ -22,7 +22,7 @@ def _markers() -> list[tuple[Callable[[bytes], object], Callable[[], object]]]:
     found = []
     for name in registry.backend_names():
         with contextlib.suppress(UnavailableError):
-            if isinstance(backend := registry.import_backend(name), RANGES) and (markers := backend.range_markers()):
+            if has_ability(backend := registry.import_backend(name), RANGES) and (markers := backend.range_markers()):
                 found.append(markers)
     return found
 

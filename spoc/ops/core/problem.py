@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from spoc.checking.tolerance import Tolerance
 from spoc.compiler.kernel import as_dim3
+from spoc.compiler.options import flags_of
 from spoc.compiler.pass_context import PassContext
 from spoc.compiler.plan import Plan
-from spoc.device import Device
+from spoc.device import Device, compiler_of
 from spoc.errors import OutOfMemoryError
 from spoc.memory.dtypes import device_dtype
 from spoc.memory.pool import check_fits
@@ -84,7 +85,7 @@ class TunableOperation:
 def problem_of(device: Device, case: Case) -> Problem:
     """Under the current `PassContext`."""
     context = PassContext.current()
-    warn_for_operation(case, device.info, context, device._compiler if isinstance(device, Device) else None)
+    warn_for_operation(case, device.info, context, flags_of(compiler_of(device)))
     case, target = case.as_tuned(), kernel_target_for(device.info, context)
     space, first_candidates = space_and_first_candidates(case, target)
     tunable = TunableOperation(case, target, first_candidates[0], identity_of(case, device.info, context))

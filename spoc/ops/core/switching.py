@@ -17,7 +17,7 @@ from spoc.ops.core.case import Case
 from spoc.ops.core.kernel_target import KernelTarget, Switches
 from spoc.ops.core.plan_builder import builder_for
 from spoc.ops.core.ranking import candidates_of, space_and_first_candidates
-from spoc.protocol import COMPILER, DeviceInfo
+from spoc.protocol import DeviceInfo, Flag
 
 _SWITCH_OF = {
     Key.TL_DISABLE_DYNAMIC_TAIL_SPLIT: "tail_split",
@@ -85,9 +85,9 @@ def load_shown(device: Device, plan: Plan, cache_dir: Path) -> LoadedPlan:
     return loaded
 
 
-def warn_for_operation(case: Case, info: DeviceInfo, context: PassContext, compiler: COMPILER | None) -> None:
+def warn_for_operation(case: Case, info: DeviceInfo, context: PassContext, known_flags: frozenset[Flag]) -> None:
     if context.config:
         target = kernel_target_for(info, context)
         _, first_candidates = space_and_first_candidates(case, target)
         source = builder_for(case, target, first_candidates[0]).main.source
-        warn_of_idle_keys(context, source.text, compiler, _idle_switches(case, info, tuple(context.config)))
+        warn_of_idle_keys(context, source.text, known_flags, _idle_switches(case, info, tuple(context.config)))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from spoc.device import Device
+from spoc.device import Device, fault_of
 from spoc.discovery import candidates_for, get_device, list_devices
 from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.tuning.distributed.devices import DeviceEntry
@@ -25,7 +25,7 @@ def _named(name: str | Device) -> list[Device]:
     backend, _, index = (part.strip() for part in name.lower().rpartition(":"))
     if index != "all":
         return [get_device(name)]
-    working = [device for device in candidates_for(backend) if device._fault is None] if backend else list_devices()
+    working = [device for device in candidates_for(backend) if fault_of(device) is None] if backend else list_devices()
     return working or [get_device(backend or None)]  # which says why there is none
 
 

@@ -14,13 +14,13 @@ from spoc.checks import whole_number
 from spoc.compiler.build import macro_text, text_of
 from spoc.compiler.flags import split_flags
 from spoc.compiler.kernel import as_dim3
-from spoc.compiler.options import lowered, options_of, warn_of_idle_keys
+from spoc.compiler.options import flags_of, lowered, options_of, warn_of_idle_keys
 from spoc.compiler.pass_context import PassContext
 from spoc.compiler.pass_keys import is_meant_as_key
 from spoc.compiler.plan import Launch, Plan, Slot, load_plan
 from spoc.compiler.source import Source, SourceLike, read_source
 from spoc.compiler.syntax import parameter_names
-from spoc.device import Device
+from spoc.device import Device, compiler_of
 from spoc.errors import ArgumentError, ArgumentTypeError, SpocError
 from spoc.files import PathLike
 from spoc.memory import Buffer
@@ -162,7 +162,7 @@ class UserKernel:
         context = context_for(self._tuned_options)
         source = lowered(self._by_backend[device.backend], context)
         defines = None if callable(self._defines) else self._defines
-        warn_of_idle_keys(context, text_of(source, defines), device._compiler if isinstance(device, Device) else None)
+        warn_of_idle_keys(context, text_of(source, defines), flags_of(compiler_of(device)))
         return [source.text, source.language, self.name]
 
     def identity(self, device: Device) -> object:

@@ -7,7 +7,7 @@ import time
 
 from spoc.bench.measurement import Measurement
 from spoc.checking.checksum import checksum
-from spoc.device import Device
+from spoc.device import Device, compiler_of
 from spoc.tuning.messages import Workload
 from spoc.tuning.problems.problem import Problem
 from spoc.tuning.records import Params
@@ -26,7 +26,7 @@ def device_key(device: Device) -> str:
         return device.key
     info = device.info
     hardware = [info.platform, info.name, info.architecture, info.compute_units]
-    return digest([device.backend, *hardware, info.driver, device._compiler.identity])
+    return digest([device.backend, *hardware, info.driver, compiler_of(device).identity])
 
 
 def launch_digest(problem: Problem, params: Params) -> str:

@@ -15,7 +15,7 @@ from spoc.checking.checksum import checksum
 from spoc.checking.outputs import DeviceOutputs, Outputs, to_host
 from spoc.checking.tolerance import find_difference
 from spoc.compiler.plan import Plan
-from spoc.device import Device
+from spoc.device import Device, compiler_of
 from spoc.errors import CompileError, DeviceError, OutOfMemoryError, SpocError
 from spoc.protocol import DeviceKind
 from spoc.tuning.messages import (
@@ -52,7 +52,7 @@ class Evaluator:
 
     def compile(self, plan: Plan) -> Compiled:
         try:
-            return Compiled(plan, plan.compile(self._device._compiler, self._device.info.language, self._cache_dir))
+            return Compiled(plan, plan.compile(compiler_of(self._device), self._device.info.language, self._cache_dir))
         except SpocError as error:
             message = error.log if isinstance(error, CompileError) else ""
             raise TrialFailed(TrialStatus.COMPILE_ERROR, message or str(error)) from None

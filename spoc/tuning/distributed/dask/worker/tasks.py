@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from spoc import options
 from spoc.compiler.source import Source
-from spoc.device import Device
+from spoc.device import Device, fault_of
 from spoc.discovery import candidates_for, get_device
 from spoc.errors import SpocError, TuningError
 from spoc.tuning.distributed.dask.messages import DeviceRequest, Offer, unpack
@@ -48,7 +48,7 @@ def _device_for(request: DeviceRequest) -> Device:
     if options.requested_device() or request.name is None:
         return get_device()
     best = get_device(request.name)
-    working = (device for device in [best, *candidates_for(request.name)] if device._fault is None)
+    working = (device for device in [best, *candidates_for(request.name)] if fault_of(device) is None)
     return next((device for device in working if device_key(device) == request.kind), best)
 
 
