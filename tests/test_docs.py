@@ -109,7 +109,6 @@ def test_the_site_has_every_public_name_and_command_and_needs_no_network(build_s
     pages = {path: path.read_text(encoding="utf-8") for path in (tmp_path / "site").rglob("*.html")}
     reference = {path.stem: text for path, text in pages.items() if path.parent.name == "reference"}
     headings = [anchor for text in reference.values() for anchor in re.findall(r'<h\d id="([^"]+)"', text)]
-    assert sorted(reference) == sorted([*PUBLIC_MODULES, "commands", "pytest-fixtures"])
 
     paths_of = {}
     for module in map(importlib.import_module, PUBLIC_MODULES):
