@@ -75,7 +75,8 @@ Ability = TypeVar("Ability")
 
 def has_ability(owner: object, ability: type[Ability], only: str = "") -> TypeGuard[Ability]:
     """The one way to look for an ability: all of its members, or `only` one where each is optional by itself."""
-    for name in _members(ability, only):  # noqa: SIM110  # quicker than all(), and some launches ask
+    protocol: type = ability
+    for name in _members(protocol, only):  # noqa: SIM110  # quicker than all(), and some launches ask
         if not hasattr(owner, name):
             return False
     return True

@@ -109,9 +109,9 @@ def _best_working(devices: list[Device], faults: list[UnavailableError]) -> Devi
         return list(DeviceKind).index(info.kind), -len(info.features), -info.compute_units
 
     for device in sorted(devices, key=rank):
-        if fault_of(device) is None:
+        if (fault := fault_of(device)) is None:
             return device
-        faults.append(fault_of(device))
+        faults.append(fault)
     if len(faults) == 1:
         raise UnavailableError(faults[0].reason, faults[0].remedy)
     raise UnavailableError(

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 import spoc
-from spoc.device import fault_of
 from spoc.errors import SpocError
 
 if TYPE_CHECKING:
@@ -40,6 +39,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _devices(config: pytest.Config) -> list[Any]:
+    from spoc.device import fault_of
     from spoc.discovery import candidates_for
 
     try:

@@ -63,6 +63,10 @@ def _explain(error: BaseException, kind: type | None) -> str:
     return "is missing" if isinstance(error, KeyError) else str(error)
 
 
+def _base(kind: Any) -> Any:
+    return typing.get_origin(kind) or kind
+
+
 def _cannot_be(value: Any) -> SchemaError:
     return SchemaError(f"cannot be {reprlib.repr(value)}")
 
@@ -111,10 +115,8 @@ def _converter() -> Any:
     converter.register_structure_hook(bool, lambda value, _: read_plain(value, [bool]))
     converter.register_structure_hook(str, _text_or_member)
     converter.register_structure_hook_func(lambda kind: kind == Score, _score)
-    converter.register_structure_hook_func(
-        lambda kind: kind in (list, dict, dict[str, Any]),
-        lambda value, kind: read_plain(value, [typing.get_origin(kind) or kind]),
-    )
-    converter.register_structure_hook_func(lambda kind: typing.get_origin(kind) is tuple, sequence)
+    converter.register_structure_hook_func(lambda kind: kind is list, lambda value, _: read_plain(value, [list]))
+    converter.register_structure_hook_func(lambda kind: _base(kind) is dict, lambda value, _: read_plain(value, [dict]))
+    converter.register_structure_hook_func(lambda kind: _base(kind) is tuple, sequence)
     converter.register_structure_hook_factory(lambda kind: attrs.has(kind) or is_namedtuple(kind), record)
     return converter

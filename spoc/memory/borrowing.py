@@ -112,7 +112,7 @@ def _wait_for_everything(stream: Stream) -> None:
     """A producer only knows its current stream, and the array may still be being written on another."""
     context = stream.device._context
     if has_ability(context, ALL_QUEUES) and not stream._is_capturing():
-        everything = context.create_event()
+        everything = stream.device._context.create_event()
         try:
             context.record_all(everything)
             stream._queue.wait(everything)
