@@ -4,7 +4,7 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.14 python3.13 python3.12 py
 SIZE ?= 1024 1024 1024
 BIN = .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test lint docs install
 
 demo: install
 	@$(BIN)/spoc tune matmul $(SIZE) $(ARGS)
@@ -18,6 +18,10 @@ lint:
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs:
+	@$(PYTHON) tools/install.py docs
+	$(BIN)/mkdocs build --strict
 
 install:
 	@$(PYTHON) tools/install.py

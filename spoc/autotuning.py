@@ -14,13 +14,17 @@ from spoc.compiler.pass_context import NOTHING_SET, PassContext
 from spoc.compiler.source import SourceLike
 from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError
+from spoc.log import log
 from spoc.memory import Buffer
 from spoc.memory.borrowing import device_of
 from spoc.ops.core.plan_cache import PlanCache
 from spoc.protocol import Dim3
+from spoc.tuner import KernelTuner
 from spoc.tuning import Problem
-from spoc.tuning.engine import Engine, refuse_during_capture
+from spoc.tuning.engine import Engine, TuneRequest, refuse_during_capture
 from spoc.tuning.problems.kernel import AnyReal, Size, TunedKernel, UserKernel, is_array
+from spoc.tuning.problems.problem import spec_of
+from spoc.tuning.problems.spec import ProblemSpec
 from spoc.tuning.records import Params
 from spoc.tuning.space import Constraint, constraint_list
 from spoc.tuning.storage.keys import describe_run
@@ -44,12 +48,14 @@ def _trait(value: Any) -> Hashable:
 
 
 class Autotuned:
-    """From `autotune`. Call it with the kernel's arguments."""
+    """A kernel that tunes itself, from `autotune`. Call it with the kernel's arguments."""
 
     def __init__(
-        self, describe: Callable[[Sequence[Any]], Problem], bucket: Callable[[int], Any] | None, tuner: Any
+        self, describe: Callable[[Sequence[Any]], ProblemSpec], bucket: Callable[[int], Any] | None, tuner: Any
     ) -> None:
-        self._describe, self._bucket, self._tuner = describe, bucket, tuner
+        self._describe = describe
+        self._bucket = bucket
+        self._tuner = tuner
         self._launches: dict[Hashable, _Launch] = {}
         self._lock = threading.RLock()
         self._verifiers: dict[Engine, WinnerVerifier] = {}
@@ -75,7 +81,7 @@ class Autotuned:
         engine, problem = self._problem(args)
         return dict(self._choose(engine, problem, None))
 
-    def _problem(self, args: Sequence[Any]) -> tuple[Engine, Problem]:
+    def _problem(self, args: Sequence[Any]) -> tuple[Engine, ProblemSpec]:
         device: Device | None = self._tuner.device if self._tuner else next(filter(None, map(device_of, args)), None)
         if device is None:
             raise ArgumentTypeError("An autotuned kernel needs a buffer among its arguments. Use spoc.to_device.")
@@ -90,40 +96,41 @@ class Autotuned:
             if key not in self._launches:
                 engine, problem = self._problem(args)
                 params = self._choose(engine, problem, stream)
-                launch = cast(UserKernel, problem._tunable).launch(params, engine.device)
+                launch = cast(UserKernel, problem.tunable).launch(params, engine.device.backend)
                 kernel = TunedKernel(engine.device, launch, engine.config.cache_dir).kernel
                 put_bounded(
                     self._launches, key, (kernel, launch.grid, launch.block, launch.shared_bytes), _MAX_REMEMBERED
                 )
             return self._launches[key]
 
-    def _choose(self, engine: Engine, problem: Problem, stream: Any) -> Params:
-        if (stored := engine._stored_params(problem)) is None:
-            if 0 in cast(Dim3, cast(UserKernel, problem._tunable).launch(problem.default).grid):
+    def _choose(self, engine: Engine, problem: ProblemSpec, stream: Any) -> Params:
+        if engine.stored_params(problem, is_logged=False) is None:
+            if 0 in cast(Dim3, cast(UserKernel, problem.tunable).launch(problem.default).grid):
                 return problem.default  # nothing is launched, so there is nothing to time
             if self._bucket and (borrowed := self._winner_of_bucket(engine, problem, self._bucket, stream)) is not None:
                 return borrowed
         if not engine.config.enable_tuning:
-            return stored or problem.default
-        return engine._tune(problem, stream=stream).best.params
+            return engine.stored_params(problem) or problem.default
+        return engine.tune(TuneRequest(problem=problem, stream=stream, recheck=False)).best.params
 
     def _winner_of_bucket(
-        self, engine: Engine, problem: Problem, bucket: Callable[[int], Any], stream: Any
+        self, engine: Engine, problem: ProblemSpec, bucket: Callable[[int], Any], stream: Any
     ) -> Params | None:
         """A winner for sizes near these, if it is also right for these. It may need `n % 256 == 0`, say."""
 
         def bucketed(arguments: str) -> str:
             return re.sub(r"\b\d+\b", lambda size: str(bucket(int(size[0]))), arguments)
 
-        wanted, tunable = describe_run(engine.device, problem), problem._tunable
-        for run in engine._store.runs(family_key=wanted.family_key, device_key=wanted.device_key):
+        pool, tunable = engine.local_pool(), problem.tunable
+        wanted = describe_run(pool.device, problem)
+        for run in engine.store.runs(family_key=wanted.family_key, device_key=wanted.device_key):
             is_near = run.finalists and bucketed(run.arguments) == bucketed(wanted.arguments)
             if is_near and (winner := winning_params(run, engine.config.min_improvement_threshold)) in problem.space:
-                refuse_during_capture(engine._own_device, problem, stream)
-                verifier = self._verifiers.setdefault(engine, engine._own_device.new_verifier())
-                if verifier.passes(
-                    problem, tunable.workload(), [winner] if tunable.is_verified else [problem.default, winner]
-                ):
+                refuse_during_capture(pool, problem, stream)
+                verifier = self._verifiers.setdefault(engine, WinnerVerifier(pool, engine.config))
+                candidates = [winner] if tunable.is_verified else [problem.default, winner]
+                if verifier.passes(problem, tunable.workload(), candidates):
+                    log(f"{run.kernel}({wanted.arguments}): hit in the bucket of ({run.arguments}).")
                     return winner
         return None
 
@@ -137,7 +144,7 @@ def autotune(
     constraints: Constraint | Iterable[Constraint] = (),
     *,
     buckets: bool | Callable[[int], Any] = False,
-    tuner: Engine | None = None,
+    tuner: KernelTuner | None = None,
     **options: Any,
 ) -> Autotuned:
     """A kernel that is tuned, on copies of the arguments, on the first call for each key.
@@ -147,7 +154,7 @@ def autotune(
     its check at the new size. `grid`, `block` and `constraints` can read the kernel's arguments by name.
     `options` are `Problem`'s; `expected` must be a function of the arguments.
     """
-    if not isinstance(tuner, Engine | None):
+    if not isinstance(tuner, KernelTuner | None):
         raise ArgumentTypeError(f"tuner must be a KernelTuner, not {type(tuner).__name__}.")
     if not isinstance(buckets, bool):
         checks.function("buckets", buckets)
@@ -173,8 +180,8 @@ def autotune(
     values = {key: list(v) if hasattr(v, "__next__") else v for key, v in params.items()}
     rules = constraint_list(constraints)
 
-    def describe(args: Sequence[Any]) -> Problem:
+    def describe(args: Sequence[Any]) -> ProblemSpec:
         args = [AnyReal(arg) if isinstance(arg, float | np.floating) else arg for arg in args]
-        return Problem(source, name, args, values, rules, grid, block, **options)
+        return spec_of(Problem(source, name, args, values, rules, grid, block, **options))
 
     return Autotuned(describe, _next_power_of_two if buckets is True else buckets or None, tuner)

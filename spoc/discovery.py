@@ -10,6 +10,7 @@ from attrs import frozen
 from spoc import options, registry
 from spoc.device import Device, fault_of
 from spoc.errors import ArgumentTypeError, UnavailableError, UnknownDeviceError
+from spoc.log import log
 from spoc.protocol import Backend, DeviceKind, Language
 
 
@@ -33,6 +34,8 @@ def _devices_of(backend: str) -> list[Device]:
             name = Backend(backend) if backend in list(Backend) else backend
             infos = registry.load_backend(backend).list_devices()
             _listed[backend] = [Device(name, index, info) for index, info in enumerate(infos)]
+            for info in infos:
+                log(f"Found {info.id}: {info.name} ({info.platform}, driver {info.driver}).")
         return _listed[backend]
 
 

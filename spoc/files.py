@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from spoc.errors import ArgumentError, ArgumentTypeError, FormatVersionError
+from spoc.log import log
+from spoc.text import format_bytes
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -50,7 +52,9 @@ def read_bytes(path: Path) -> bytes:
 
 def read_text(path: Path) -> str:
     """A data file's text, with plain line ends and no padding at its end."""
-    return decode(read_bytes(path)).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
+    data = read_bytes(path)
+    log(f"Read {path} ({format_bytes(len(data))}).")
+    return decode(data).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
 
 
 def parse_json(path: Path, text: str) -> Any:

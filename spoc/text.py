@@ -1,6 +1,7 @@
 """Text for people: times, sizes, tables and "did you mean"."""
 
 import difflib
+import signal
 from collections.abc import Collection, Sequence
 
 
@@ -14,6 +15,11 @@ def format_bytes(count: float) -> str:
 
 def format_ms(ms: float) -> str:
     return f"{ms * 1000:.2f} µs" if ms < 1 else f"{ms:,.3f} ms"
+
+
+def describe_exit(code: int) -> str:
+    """How a process ended, from its `returncode`."""
+    return f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
 
 
 def printable(text: object) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self, cast
 
+import attrs
 from attrs import frozen
 
 from spoc.bench.flush import cache_sizes
@@ -22,20 +23,21 @@ from spoc.ops.core.problem import TunableOperation
 from spoc.protocol import Backend
 from spoc.report.progress import show_progress, show_suite_progress
 from spoc.tuning import Problem, Progress, SuiteResult, TuningConfig, TuningResult
+from spoc.tuning.description import DeviceDescription, describe
 from spoc.tuning.device_lock import refuse_in_a_worker
 from spoc.tuning.distributed.dask.cluster import ClusterDevices
 from spoc.tuning.distributed.dask.messages import DeviceRequest
 from spoc.tuning.distributed.devices import DeviceSource
-from spoc.tuning.distributed.each_kind import Tuned, tune_each_kind
+from spoc.tuning.distributed.each_kind import RequestFor, Tuned, tune_each_kind
 from spoc.tuning.distributed.local import Devices, LocalDevices
 from spoc.tuning.distributed.suite import check_export, check_rows, tune_rows
-from spoc.tuning.engine import Engine
-from spoc.tuning.formats.suite_file import read_suite
+from spoc.tuning.engine import Engine, Report, TuneRequest, report_nothing
+from spoc.tuning.formats.suite_file import SuiteRow, read_suite
+from spoc.tuning.problems.problem import spec_of
 from spoc.tuning.records import Params
 from spoc.tuning.storage import exports
-from spoc.tuning.storage.keys import device_key
 from spoc.tuning.storage.winners import runs_of
-from spoc.tuning.strategies.base import Prior, StrategyFactory, strategy_factory
+from spoc.tuning.strategies.base import StrategyFactory, strategy_factory
 
 ProgressOption = bool | Callable[[Progress], None]
 
@@ -71,26 +73,43 @@ class TuningStatistics:
     tuning_time_secs: float
 
 
-@contextlib.contextmanager
-def _reporter(progress: ProgressOption, title: str) -> Iterator[Callable[[Progress], None] | None]:
-    if progress is True:
-        with show_progress(title) as report:
-            yield report
-    elif progress and not callable(progress):
-        raise ArgumentTypeError(f"progress must be True, False or a function, not {progress!r}.")
-    else:
-        yield progress or None
+@frozen
+class _Cluster:
+    """The `device` of a tuner from `for_cluster`: the cluster, and the backend or id that its Dask workers use."""
+
+    cluster: Any
+    device: str | None
 
 
-class KernelTuner(Engine):
-    """Tunes kernels on its device, or with `devices=` or `cluster=` on many.
+class KernelTuner:
+    """Tunes kernels and built-in operations on its device, or with `devices=` or `cluster=` on many.
 
-    Threads can share it, and processes can share its store.
+    `device` is as for `get_device`. Threads can share a tuner, and processes can share its store.
     """
 
     def __init__(self, config: TuningConfig | None = None, *, device: Device | str | None = None) -> None:
-        super().__init__(get_device(device), TuningConfig() if config is None else config)
-        self._was_named, self._cluster, self._request = device is not None, None, DeviceRequest()
+        self._cluster = device if isinstance(device, _Cluster) else None
+        self._was_named = device is not None and self._cluster is None
+        own_device = None if self._cluster else get_device(device)
+        self._engine = Engine(TuningConfig() if config is None else config, own_device)
+
+    @property
+    def config(self) -> TuningConfig:
+        """Its budgets, and the folder of its store."""
+        return self._engine.config
+
+    @config.setter
+    def config(self, config: TuningConfig) -> None:
+        self._engine.config = config
+
+    @property
+    def device(self) -> Device:
+        """Its own device. A tuner from `for_cluster` looks for one only when this is read."""
+        return self._engine.device
+
+    @device.setter
+    def device(self, device: Device) -> None:
+        self._engine.device = device
 
     @classmethod
     def for_backend(cls, backend: Backend | str | Device, config: TuningConfig | None = None) -> Self:
@@ -106,10 +125,7 @@ class KernelTuner(Engine):
             raise ArgumentTypeError("for_cluster needs a Dask client or a scheduler's address.")
         if not isinstance(device, str | None):
             raise ArgumentTypeError(f'device must be text such as "cuda", not {device!r}.')
-        tuner = cls.__new__(cls)
-        Engine.__init__(tuner, None, TuningConfig() if config is None else config)
-        tuner._was_named, tuner._cluster, tuner._request = False, cluster, DeviceRequest(device)
-        return tuner
+        return cls(config, device=cast(Any, _Cluster(cluster, device)))
 
     def tune(
         self,
@@ -128,19 +144,8 @@ class KernelTuner(Engine):
         class. `prior` holds (params, ms) from elsewhere, as a warm start. `progress=True` draws a bar.
         `devices` are several of this machine's, or "all"; `cluster` is a Dask client or a scheduler's address.
         """
-        if not isinstance(problem, Problem):
-            raise ArgumentTypeError(f"Expected a spoc.Problem, not {type(problem).__name__}.")
-        known = list(prior or ())
-        return self._tune_each_kind(
-            problem,
-            problem._tunable.name,
-            progress,
-            devices,
-            cluster,
-            lambda _: known,
-            retune=retune,
-            strategy=strategy,
-        )[0].result
+        request = TuneRequest(problem=spec_of(problem), retune=retune, strategy=strategy, prior=list(prior or ()))
+        return tune_everywhere(self, request, request.problem.tunable.name, progress, devices, cluster)[0].result
 
     def tune_matmul(
         self,
@@ -172,11 +177,11 @@ class KernelTuner(Engine):
     ) -> KernelParams:
         """Tunes one of `spoc.ops`. docs/operations.md gives each operation's `input_shape`."""
 
-        def describe(device: Device) -> Problem:
-            return problem_for(device, operation, input_shape, dtype)
+        def request_for(device: DeviceDescription) -> TuneRequest:
+            return TuneRequest(problem=problem_for(device, operation, input_shape, dtype), retune=retune)
 
-        tuned = self._tune_each_kind(describe, str(operation), progress, devices, cluster, retune=retune)[0]
-        tunable = cast(TunableOperation, tuned.problem._tunable)
+        tuned = tune_everywhere(self, request_for, str(operation), progress, devices, cluster)[0]
+        tunable = cast(TunableOperation, tuned.problem.tunable)
         if tunable.target.options.shows_something and devices is None and cluster is None:
             tuned.result.kernel  # noqa: B018  # loading the winner dumps and draws it
         return tunable.kernel_params(tuned.result.best)
@@ -209,66 +214,53 @@ class KernelTuner(Engine):
                 if progress is True
                 else (stack.enter_context(_reporter(progress, "")), lambda *_: None)
             )
+
+            def request_for(row: SuiteRow, device: DeviceDescription) -> TuneRequest:
+                problem = problem_for(device, row.operation, row.shape, row.dtype)
+                return TuneRequest(problem=problem, retune=retune, strategy=strategy, report=report)
+
             source = self._open_device_source(devices, cluster) or LocalDevices(self.device, self.config.cache_dir)
             stack.callback(source.close)
-            check_rows(path, rows, source, problem_for)
-            return tune_rows(
-                self, source, rows, problem_for, target, report, announce, retune=retune, strategy=strategy
-            )
-
-    def _tune_each_kind(
-        self,
-        problem: Problem | Callable[[Device], Problem],
-        title: str,
-        progress: ProgressOption,
-        devices: Devices | None,
-        cluster: Any,
-        prior_for: Callable[[Problem], Prior] = lambda _: (),
-        **options: Any,
-    ) -> list[Tuned]:
-        with _reporter(progress, title) as report:
-            if source := self._open_device_source(devices, cluster):
-                with contextlib.closing(source):
-                    return tune_each_kind(self, source, problem, self._device_if_any, report, prior_for, **options)
-            problem = problem if isinstance(problem, Problem) else problem(self.device)
-            result = self._tune(problem, report=report, prior=prior_for(problem), recheck=True, **options)
-            return [Tuned(self.device, problem, result)]
-
-    @property
-    def _device_if_any(self) -> Device | None:
-        return self.device if self._cluster is None else None
+            check_rows(path, rows, source, request_for)
+            return tune_rows(self._engine, source, rows, request_for, target, announce)
 
     def _open_device_source(self, devices: Devices | None, cluster: Any) -> DeviceSource | None:
-        if devices is None and cluster is None and (cluster := self._cluster) is None:
+        """None if the tuner's own device is to be used alone."""
+        if devices is None and cluster is None and self._cluster is None:
             return None
         refuse_in_a_worker()
         if devices is not None and cluster is not None:
-            raise ArgumentError("Pass devices= or cluster=, not both. On a cluster, start a worker for each device.")
+            raise ArgumentError(
+                "Pass devices= or cluster=, not both. On a cluster, start a Dask worker for each device."
+            )
         if devices is not None:
             return LocalDevices(devices, self.config.cache_dir)
-        request = DeviceRequest(self.device.backend, device_key(self.device)) if self._was_named else self._request
-        return ClusterDevices(cluster, request, self._device_if_any)
+        if self._cluster:
+            cluster = self._cluster.cluster if cluster is None else cluster
+            return ClusterDevices(cluster, DeviceRequest(self._cluster.device), None)
+        request = DeviceRequest(self.device.backend, describe(self.device).key) if self._was_named else DeviceRequest()
+        return ClusterDevices(cluster, request, self.device.id)
 
     def save_cache(self) -> Path:
         """Makes sure that every result is on disk, and returns the store's path.
 
         Each trial is saved as it ends, so this has work to do only if the disk was unwritable then.
         """
-        if not self._store.flush():
-            raise SpocError(f"Cannot write {self._store.path}. Free some space, or call export_cache(path).")
-        return self._store.path
+        if not self._engine.store.flush():
+            raise SpocError(f"Cannot write {self._engine.store.path}. Free some space, or call export_cache(path).")
+        return self._engine.store.path
 
     def clear_cache(self) -> None:
         """Forgets this device's results, under any driver version. Other devices' stay."""
-        self._store.delete(runs_of(self._store, self.device))
+        self._engine.store.delete(runs_of(self._engine.store, self.device))
 
     def export_cache(self, path: str | os.PathLike[str]) -> int:
         """Writes the store's finished runs, for all devices, as JSON. Returns how many."""
-        return exports.export_runs(self._store, self._store.runs(), Path(path))
+        return exports.export_runs(self._engine.store, self._engine.store.runs(), Path(path))
 
     def import_cache(self, path: str | os.PathLike[str]) -> int:
         """Adds an export's runs to the store, unless it has newer ones. Returns how many were added."""
-        return exports.import_runs(self._store, Path(path))
+        return exports.import_runs(self._engine.store, Path(path))
 
     def platform_info(self) -> PlatformInfo:
         device, info = self.device, self.device.info
@@ -285,14 +277,50 @@ class KernelTuner(Engine):
         )
 
     def get_statistics(self) -> TuningStatistics:
-        finished = [run for run in self._store.runs() if run.finalists]
+        finished = [run for run in self._engine.store.runs() if run.finalists]
         backends = sorted({run.backend for run in finished})
-        with self._counting:
-            return TuningStatistics(
-                total_cached_configs=len(finished),
-                backends_covered=[Backend(name) if name in list(Backend) else name for name in backends],
-                operations_tuned=[op for op in Operation if any(run.operation == op for run in finished)],
-                trials_run=self._trials_run,
-                cache_hits=self._cache_hits,
-                tuning_time_secs=self._tuning_secs,
-            )
+        counts = self._engine.counts
+        return TuningStatistics(
+            total_cached_configs=len(finished),
+            backends_covered=[Backend(name) if name in list(Backend) else name for name in backends],
+            operations_tuned=[op for op in Operation if any(run.operation == op for run in finished)],
+            trials_run=counts.trials_run,
+            cache_hits=counts.cache_hits,
+            tuning_time_secs=counts.tuning_secs,
+        )
+
+
+def tune_everywhere(
+    tuner: KernelTuner,
+    request: TuneRequest | RequestFor,
+    title: str,
+    progress: ProgressOption,
+    devices: Devices | None = None,
+    cluster: Any = None,
+) -> list[Tuned]:
+    """Tunes wherever the tuner and the arguments say, with one result for each kind of device."""
+    engine = tuner._engine
+    with _reporter(progress, title) as report:
+
+        def request_for(device: DeviceDescription) -> TuneRequest:
+            return attrs.evolve(request if isinstance(request, TuneRequest) else request(device), report=report)
+
+        if (source := tuner._open_device_source(devices, cluster)) is None:
+            pool = engine.local_pool()
+            own = request_for(pool.device)
+            return [Tuned(pool.device, own.problem, engine.tune(own, pool))]
+        with contextlib.closing(source):
+            if isinstance(request, TuneRequest):
+                request.workload()  # once for all kinds, and on the caller's thread, whose stream wrote the buffers
+            return tune_each_kind(engine, source, request_for, None if tuner._cluster else describe(tuner.device).key)
+
+
+@contextlib.contextmanager
+def _reporter(progress: ProgressOption, title: str) -> Iterator[Report]:
+    if progress is True:
+        with show_progress(title) as report:
+            yield report
+    elif progress and not callable(progress):
+        raise ArgumentTypeError(f"progress must be True, False or a function, not {progress!r}.")
+    else:
+        yield progress or report_nothing

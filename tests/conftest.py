@@ -137,7 +137,7 @@ def nvrtc():
 @pytest.fixture
 def new_tuner(tmp_path, monkeypatch):
     """Makes tuners that share one empty store, with compiled kernels from earlier tests."""
-    monkeypatch.setattr("spoc.tuning.run._FINAL_SECS", (0.2, 0.2))
+    monkeypatch.setattr("spoc.tuning.finals._FINAL_SECS", (0.2, 0.2))
     (shared := Path(os.environ["SPOC_CACHE_DIR"], "kernels")).mkdir(exist_ok=True)
     (folder := tmp_path / "cache").mkdir()
     (folder / "kernels").symlink_to(shared)

@@ -7,13 +7,7 @@ import pytest
 import spoc
 from spoc.discovery import _best_working
 from spoc_opencl import clock, nvidia
-from tests.support import fake_backend
-
-NO_DRIVERS = {
-    "CUDA_VISIBLE_DEVICES": "",
-    "OCL_ICD_VENDORS": "/nonexistent",
-    "OCL_ICD_FILENAMES": "/none/libintelocl.so",
-}
+from tests.support import NO_DRIVERS, fake_backend
 
 
 def test_importing_loads_no_driver_and_starts_nothing(python):

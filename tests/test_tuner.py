@@ -10,6 +10,7 @@ import pytest
 import spoc
 from spoc.ops.core import plan_cache
 from spoc.ops.core.catalogue import problem_for
+from spoc.tuning.description import describe
 from spoc.tuning.storage.database import Finalist
 from spoc.tuning.storage.keys import launch_digest
 
@@ -22,8 +23,8 @@ def test_tune_matmul_measures_real_candidates_and_a_second_process_needs_none(de
     assert min(*params.grid_size, params.unroll_factor, params.vector_width) >= 1
     assert params.use_shared_memory is (device.info.kind != "cpu")
     assert 0.1 < params.estimated_time_us < 1e6
-    (run,) = tuner._store.runs()
-    assert [trial.status for trial in tuner._store.trials(run)] == ["ok"] * 3
+    (run,) = tuner._engine.store.runs()
+    assert [trial.status for trial in tuner._engine.store.trials(run)] == ["ok"] * 3
     code = f"""
         import spoc
         config = spoc.TuningConfig(cache_dir={str(tuner.config.cache_dir)!r})
@@ -59,11 +60,11 @@ def test_matmul_runs_the_stored_winner_and_tunes_only_when_asked(one_device, new
     assert tuner.get_statistics().trials_run == 2
 
     # Whichever won, one that is not the default is made the winner.
-    (run,) = tuner._store.runs()
-    problem = problem_for(one_device, "matmul", (96, 96, 96))
-    params = problem._first_candidates[1]
+    (run,) = tuner._engine.store.runs()
+    problem = problem_for(describe(one_device), "matmul", (96, 96, 96))
+    params = problem.first_candidates[1]
     other = Finalist(params=params, score=1.0, launch=launch_digest(problem, params), ties=())
-    tuner._store.save(attrs.evolve(run, finalists=(other,)), [])
+    tuner._engine.store.save(attrs.evolve(run, finalists=(other,)), [])
     assert np.array_equal(spoc.ops.matmul(a, a, tuner=tuner).numpy(), np.eye(96))
     assert params.items() <= loaded[-1].items()
 

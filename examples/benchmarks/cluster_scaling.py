@@ -44,8 +44,8 @@ def wait_for(params, mean_secs):
 class ReplayExecutor:
     lookahead, compiles_while_timing = 2, True
 
-    def __init__(self, device, cache_dir, make_workload, *_, **__):
-        self.look_up, self.prepared = pickle.loads(make_workload().pickled_build), {}
+    def __init__(self, device, cache_dir, spec, *_, **__):
+        self.look_up, self.prepared = pickle.loads(spec.workload().pickled_build), {}
 
     def prepare(self, key, candidate, options):
         self.prepared[key] = self.look_up(candidate)
@@ -69,7 +69,7 @@ class ReplayExecutor:
 
 
 def replace_executors():
-    tasks.executor_class = lambda is_callable: ReplayExecutor
+    tasks.local_executor = ReplayExecutor
 
 
 def tune(client, space, times, trials, seed, mean_secs):

@@ -46,10 +46,12 @@ class Comparison(Displayed):
             _row(names[name].ljust(width), measured, self.ratios[name], self.intervals[name])
             for name, measured in self.measurements.items()
         ]
-        return "\n".join([*lines, printable(self._verdict())])
+        return "\n".join([*lines, printable(verdict_of(self))])
 
-    def _verdict(self) -> str:
-        return f"Tie: {', '.join(map(str, self.ties))}" if self.winner is None else f"Winner: {self.winner}"
+
+def verdict_of(comparison: Comparison) -> str:
+    ties, winner = comparison.ties, comparison.winner
+    return f"Tie: {', '.join(map(str, ties))}" if winner is None else f"Winner: {winner}"
 
 
 def _row(label: str, measured: Measurement, ratio: float, interval: tuple[float, float]) -> str:
@@ -80,14 +82,12 @@ def leaders(times: Sequence[Sequence[float]]) -> list[int]:
     return [index for index in order if not is_slower(times[index], times[order[0]])]
 
 
-def interleave(
-    samplers: Sequence[Sampler], precision: float, budget: Deadline, fewest_rounds: int
-) -> list[list[Sample]]:
+def interleave(samplers: Sequence[Sampler], precision: float, budget: Deadline, min_rounds: int) -> list[list[Sample]]:
     """One sample of each in every round. The order is random, so that no place in it favours anyone."""
     samples: list[list[Sample]] = [[] for _ in samplers]
     order, shuffler = list(range(len(samplers))), random.Random()
-    next_look = max(16, fewest_rounds)
-    while len(samples[0]) < fewest_rounds or not budget.has_passed:
+    next_look = max(16, min_rounds)
+    while len(samples[0]) < min_rounds or not budget.has_passed:
         shuffler.shuffle(order)
         for index in order:
             samples[index].append(samplers[index].take())

@@ -8,6 +8,7 @@ from spoc.compiler.own_kernels import own_kernel
 from spoc.device import Device, Stream, require_device
 from spoc.discovery import same_hardware
 from spoc.memory import Buffer, empty, release_cached_memory
+from spoc.memory.raw import fill_bytes
 from spoc.protocol import DeviceKind, Language
 
 _HERE = Path(__file__).parent
@@ -46,7 +47,7 @@ def prepare_flush(stream: Stream, element_bytes: int) -> Callable[[], None]:
         if zeros.buffer is None:
             step = 4 * _READS * block
             buffer = empty(device, -(-flush_bytes(device) // step) * step, "uint8", stream=stream)
-            buffer._fill_bytes(0, stream, name=None)
+            fill_bytes(buffer, 0, stream, is_profiled=False)
             zeros.buffer = buffer
         elements = zeros.buffer.reinterpret(f"uint{8 * element_bytes}")
     kernel = own_kernel(

@@ -12,6 +12,7 @@ from spoc.compiler.own_kernels import own_kernel
 from spoc.device import Device
 from spoc.errors import UnsupportedError
 from spoc.memory import empty, release_cached_memory
+from spoc.memory.raw import fill_bytes
 from spoc.profiling.spans import arithmetic_name
 from spoc.protocol import DeviceKind, Feature
 
@@ -39,7 +40,7 @@ def peak_bytes_per_second(device: Device) -> float:
     wanted = min(4 * flush_bytes(device), info.max_allocation, info.total_memory // 16)
     grid = wanted // (16 * block * span)
     target, source = buffers = [empty(device, grid * block * span * 4, "uint32") for _ in range(2)]
-    source._fill_bytes(1, source.stream, name=None)
+    fill_bytes(source, 1, source.stream, is_profiled=False)
     rates = []
     for write in (0, 1):
         kernel = own_kernel(device, _HERE / "peak_memory.cl", "spoc_stream", SPAN=span, WRITE=write)

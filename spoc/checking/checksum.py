@@ -9,6 +9,7 @@ import numpy as np
 from spoc.compiler.own_kernels import own_kernel
 from spoc.memory import Buffer, zeros
 from spoc.memory.buffer import as_bytes
+from spoc.memory.raw import start_of
 from spoc.protocol import DeviceKind
 
 # Below this, reading back is quicker than compiling the kernel.
@@ -25,7 +26,7 @@ def checksum(values: Buffer | np.ndarray[Any, Any]) -> bytes:
 
 
 def on_device(buffer: Buffer) -> bytes:
-    device, is_words = buffer.device, (buffer._start | buffer.num_bytes) % 4 == 0
+    device, is_words = buffer.device, (start_of(buffer) | buffer.num_bytes) % 4 == 0
     words = buffer.reshape(-1).reinterpret("uint32" if is_words else "uint8")
     source = Path(__file__).with_suffix(".cl")
     kernel = own_kernel(device, source, "spoc_checksum", WORD="uint" if is_words else "uchar", EACH=_EACH, PAIRS=_PAIRS)

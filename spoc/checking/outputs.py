@@ -10,6 +10,7 @@ from spoc.memory import Buffer, from_dlpack
 from spoc.memory.borrowing import device_of
 from spoc.memory.dtypes import device_dtype, is_floating
 from spoc.memory.libraries import is_torch_tensor
+from spoc.memory.raw import fill_bytes
 
 
 def poison_byte(dtype: np.dtype[Any]) -> int:
@@ -32,7 +33,7 @@ def outputs_by_position(result: Any) -> Mapping[int, Any]:
 
 def poison(value: Any) -> None:
     if isinstance(value, Buffer):
-        value._fill_bytes(poison_byte(value.dtype), value.device.current_stream)
+        fill_bytes(value, poison_byte(value.dtype), value.device.current_stream)
     elif is_torch_tensor(value):
         value.detach().fill_(float("nan") if value.is_floating_point() else 90)
     elif hasattr(value, "fill") and not isinstance(value, np.generic):

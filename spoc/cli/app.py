@@ -6,7 +6,7 @@ import typer
 
 import spoc
 from spoc.cli import cache, compiling, devices, profile, report, tune
-from spoc.cli.common import new_app
+from spoc.cli.common import VerboseOption, new_app
 
 app = new_app("Time, profile and tune GPU kernels on CUDA and OpenCL.")
 app.command()(devices.devices)
@@ -29,5 +29,6 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    verbose: VerboseOption = False,
 ) -> None:
     pass

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from spoc.cli.common import CacheOption, DeviceOption, JsonOption, new_app, print_json
+from spoc.cli.common import CacheOption, DeviceOption, JsonOption, VerboseOption, new_app, print_json
 from spoc.discovery import get_device
 from spoc.errors import ArgumentError, SpocError
 from spoc.text import format_ms, format_table, printable
@@ -38,7 +38,9 @@ def _require_saved(store: Store) -> None:
 
 
 @app.command("list")
-def list_results(device: DeviceOption = None, cache_dir: CacheOption = None, json: JsonOption = False) -> None:
+def list_results(
+    device: DeviceOption = None, cache_dir: CacheOption = None, json: JsonOption = False, verbose: VerboseOption = False
+) -> None:
     """List the stored results, the latest first."""
     store, runs = _open(cache_dir, device)
     entries, rows = [], [["Kernel", "Arguments", "Device", "Trials", "Time", "Winner"]]
@@ -75,6 +77,7 @@ def export_results(
     device: DeviceOption = None,
     cache_dir: CacheOption = None,
     json: JsonOption = False,
+    verbose: VerboseOption = False,
 ) -> None:
     """Write the finished results as JSON, for an application to ship."""
     _say(json, "Exported", exports.export_runs(*_open(cache_dir, device), file), f" to {file}")
@@ -86,6 +89,7 @@ def import_results(
     device: DeviceOption = None,
     cache_dir: CacheOption = None,
     json: JsonOption = False,
+    verbose: VerboseOption = False,
 ) -> None:
     """Add an export's results, unless newer ones are stored."""
     store, _ = _open(cache_dir, None)
@@ -100,6 +104,7 @@ def clear_results(
     every_device: Annotated[bool, typer.Option("--all", help="Clear every device's results.")] = False,
     cache_dir: CacheOption = None,
     json: JsonOption = False,
+    verbose: VerboseOption = False,
 ) -> None:
     """Forget one device's results: by default, the default device's."""
     if every_device and device is not None:

@@ -9,7 +9,7 @@ import attrs
 import typer
 
 from spoc.checks import whole_number
-from spoc.cli.common import CacheOption, DeviceOption, JsonOption, print_json
+from spoc.cli.common import CacheOption, DeviceOption, JsonOption, VerboseOption, print_json
 from spoc.compiler import Kernel, PassConfigKey, PassContext
 from spoc.compiler.build import compile_binary, text_of
 from spoc.compiler.dumping import dump
@@ -52,6 +52,7 @@ def compile_file(
     device: DeviceOption = None,
     cache_dir: CacheOption = None,
     json: JsonOption = False,
+    verbose: VerboseOption = False,
 ) -> None:
     """Show what the compiler makes of a kernel. With --arch, no GPU is needed."""
     if arch and device:

@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 from spoc import options
-from spoc.cli.common import DeviceOption, JsonOption, print_json
+from spoc.cli.common import DeviceOption, JsonOption, VerboseOption, print_json
 from spoc.compiler import compile_kernel
 from spoc.device import Device, fault_of
 from spoc.discovery import Finding, candidates_for, diagnose, get_device
@@ -30,7 +30,7 @@ def _findings(name: str | None) -> list[Finding]:
         return [Finding(name, None, error)]
 
 
-def devices(device: DeviceOption = None, json: JsonOption = False) -> None:
+def devices(device: DeviceOption = None, json: JsonOption = False, verbose: VerboseOption = False) -> None:
     """List the devices that work. A star marks the default."""
     findings = _findings(device)
     working = [found.device for found in findings if found.device and not found.fault]
@@ -85,7 +85,7 @@ def _check(found: Finding) -> dict[str, Any]:
     }
 
 
-def doctor(device: DeviceOption = None, json: JsonOption = False) -> None:
+def doctor(device: DeviceOption = None, json: JsonOption = False, verbose: VerboseOption = False) -> None:
     """Try each backend and device, and say how to mend those that fail. Exits with 1 if none works."""
     checks = [_check(found) for found in _findings(device)]
     is_well = any(check["ok"] for check in checks)

@@ -1,7 +1,7 @@
 """The files that a command writes its results to."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +14,8 @@ from spoc.files import check_output_paths
 from spoc.ops.core.problem import TunableOperation
 from spoc.report.saving import refuse_to_replace_newer
 from spoc.text import one_line
-from spoc.tuning import Problem, TuningResult
+from spoc.tuning import TuningResult
+from spoc.tuning.problems.spec import ProblemSpec
 
 SaveOption = Annotated[
     Path | None, typer.Option("--save", "-o", help="Save the results as JSON, for `spoc report` and `spoc compare`.")
@@ -27,9 +28,13 @@ HtmlOption = Annotated[Path | None, typer.Option("--html", help="Write a report,
 
 @frozen(kw_only=True)
 class Outputs:
+    """The paths of a command's output flags. None where a flag was not given."""
+
     save: Path | None = None
     trace: Path | None = None
     html: Path | None = None
+    t4: Path | None = None
+    """It takes trials and not results, so `write` leaves it to the command."""
 
     def _wanted(self) -> list[tuple[str, Path, Any]]:
         every = (
@@ -39,13 +44,13 @@ class Outputs:
         )
         return [(flag, path, write) for flag, path, write in every if path is not None]
 
-    def check(self, inputs: Iterable[Any], others: Mapping[str, Path | None] | None = None) -> None:
-        """Call it before the work, which can take long. `others` are the command's further outputs, by flag."""
+    def check(self, inputs: Iterable[Any]) -> None:
+        """Call it before the work, which can take long."""
         wanted = {flag: path for flag, path, _ in self._wanted()}
         for flag, path in wanted.items():
             if path.suffix == ".py":
                 raise ArgumentError(f"{flag} would overwrite the script {str(path)!r}. Put a file's name after {flag}.")
-        check_output_paths({**(others or {}), **wanted}, inputs)
+        check_output_paths({"--t4": self.t4, **wanted}, inputs)
         for path in wanted.values():
             refuse_to_replace_newer(path)
 
@@ -62,9 +67,9 @@ class Outputs:
         return is_complete
 
 
-def tuning_results(problem: Problem, result: TuningResult) -> report.Results:
+def tuning_results(problem: ProblemSpec, result: TuningResult) -> report.Results:
     """An operation knows its own work, which puts it on the roofline."""
-    tunable = problem._tunable
+    tunable = problem.tunable
     title = f"{tunable.name} {tunable.arguments}"
     if not isinstance(tunable, TunableOperation):
         return report.gather(result, title)

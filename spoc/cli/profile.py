@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from spoc.cli.common import DeviceOption, JsonOption
+from spoc.cli.common import DeviceOption, JsonOption, VerboseOption
 from spoc.cli.outputs import HtmlOption, Outputs, SaveOption, TraceOption
 from spoc.discovery import get_device
 from spoc.errors import ArgumentError
@@ -32,6 +32,7 @@ def profile(
     cupti: Annotated[bool, typer.Option(help="Use CUPTI, which also sees other libraries' kernels.")] = True,
     device: DeviceOption = None,
     json: JsonOption = False,
+    verbose: VerboseOption = False,
 ) -> None:
     """Run a Python program unchanged, and show where its device time goes. Options go before SCRIPT."""
     outputs = Outputs(save=save, trace=trace, html=html)

@@ -8,11 +8,12 @@ import attrs
 import typer
 
 from spoc import report as reports
-from spoc.cli.common import JsonOption, print_json
+from spoc.cli.common import JsonOption, VerboseOption, print_json
 from spoc.cli.outputs import HtmlOption, Outputs, TraceOption
 from spoc.errors import ArgumentError, SpocError
 from spoc.profiling.device_record import DeviceRecord
 from spoc.report.regression import THRESHOLD
+from spoc.report.results import only_devices
 from spoc.report.saving import as_text
 from spoc.text import one_line, printable
 
@@ -40,12 +41,7 @@ def _load(path: Path, wanted: str | None) -> reports.Results:
         )
     if not results.measurements and len(kept) < len(devices):
         raise ArgumentError(f"{path} is one profile of several devices, and cannot be split. Leave out --device.")
-    return attrs.evolve(
-        results,
-        environment=attrs.evolve(results.environment, devices=tuple(d for d in devices if d.id in kept)),
-        measurements=tuple(pair for pair in results.measurements if pair[1].device in kept),
-        roofline=tuple(point for point in results._roofline if point.device in kept),
-    )
+    return only_devices(results, kept)
 
 
 def report(
@@ -54,6 +50,7 @@ def report(
     trace: TraceOption = None,
     device: FilterOption = None,
     json: JsonOption = False,
+    verbose: VerboseOption = False,
 ) -> None:
     """Show saved results, or make a report or a trace of them."""
     outputs = Outputs(trace=trace, html=html)
@@ -85,6 +82,7 @@ def compare(
     threshold: Annotated[str, typer.Option(help="The slowdown to allow: 5% or 0.05.")] = f"{THRESHOLD:.0%}",
     device: FilterOption = None,
     json: JsonOption = False,
+    verbose: VerboseOption = False,
 ) -> None:
     """Find what became slower. Exits with 1 for a significant slowdown over the threshold, and 2 for bad input."""
     try:

@@ -209,8 +209,8 @@ def _measure(
 def _simulate(file: CacheFile, space: Space, scoring: Scoring, search: str, config: TuningConfig) -> list[Result]:
     recorded = [trial for trial in file.trials if trial.params in space]
     if search == "exhaustive" and config.max_trials is None:
-        points = {space._point_of(trial.params) for trial in recorded}
-        if missing := next((params for params in space if space._point_of(params) not in points), None):
+        points = {space.point_of(trial.params) for trial in recorded}
+        if missing := next((params for params in space if space.point_of(params) not in points), None):
             raise ArgumentError(f"{file.path} has no result for {format_params(missing)}. Run without simulation_mode.")
     if not recorded:
         raise ArgumentError(f"{file.path} has no result for these values. Run without simulation_mode.")

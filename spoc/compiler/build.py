@@ -25,6 +25,7 @@ from spoc.compiler.syntax import find_kernels, mask, parameter_names
 from spoc.device import Device, compiler_of, require_device
 from spoc.errors import ArgumentError, ArgumentTypeError, CompileError, UnsupportedError
 from spoc.files import PathLike
+from spoc.log import log
 from spoc.options import default_cache_dir
 from spoc.protocol import COMPILER, Binary, Language, Passing
 
@@ -144,8 +145,10 @@ def compile_binary(
         parameters
     ):
         parameters = tuple(attrs.evolve(p, name=written) for p, written in zip(parameters, names, strict=True))
-    (log, report), secs = split_log(binary.log), time.perf_counter() - start
-    binary = attrs.evolve(binary, parameters=parameters, log=log, report=report, compile_secs=secs)
+    messages, report = split_log(binary.log)
+    secs = time.perf_counter() - start
+    log(f"Compiled {name} in {secs:.2f} s.")
+    binary = attrs.evolve(binary, parameters=parameters, log=messages, report=report, compile_secs=secs)
     if cache_dir is not None and not _reads_unseen_files(text, options):
         cache.save(cache_dir, key, binary)
     return binary

@@ -196,3 +196,8 @@ class Kernel:
                 f"declares, is over the limit of {info.max_shared_bytes} bytes on {info.id}. Use smaller tiles."
             )
         return grid, block, shared_bytes
+
+
+def uses_of(kernel: Kernel) -> Sequence[Use]:
+    """For each argument, whether the kernel reads or may write the memory that it points to."""
+    return kernel._uses

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, Self
 
-from spoc.compiler.pass_keys import PassConfigKey, checked_key, checked_value
+from spoc.compiler.pass_keys import PassConfigKey, checked_key, checked_value, is_meant_as_key
 from spoc.compiler.tilelang_configs import to_tilelang
 from spoc.errors import ArgumentTypeError, SpocWarning
 
@@ -56,16 +56,6 @@ class PassContext:
             warn_once(key, reason)
         return configs
 
-    def _with(self, changes: Mapping[Any, Any]) -> PassContext:
-        merged = PassContext(changes)
-        merged._config = dict(sorted((self._config | merged._config).items()))
-        return merged
-
-    def _without(self, keys: Collection[PassConfigKey]) -> PassContext:
-        rest = PassContext()
-        rest._config = {key: value for key, value in self._config.items() if key not in keys}
-        return rest
-
     def __enter__(self) -> Self:
         _entered.set((*_entered.get(), self))
         return self
@@ -84,6 +74,21 @@ class PassContext:
 
 
 NOTHING_SET = PassContext()
+
+
+def with_options(context: PassContext, params: Mapping[str, Any]) -> PassContext:
+    """The context, with those of a candidate's parameters that are compile options."""
+    if not (changes := {name: value for name, value in params.items() if is_meant_as_key(name)}):
+        return context
+    merged = PassContext(changes)
+    merged._config = dict(sorted((context._config | merged._config).items()))
+    return merged
+
+
+def without_options(context: PassContext, keys: Collection[PassConfigKey]) -> PassContext:
+    rest = PassContext()
+    rest._config = {key: value for key, value in context._config.items() if key not in keys}
+    return rest
 
 
 def _levels_to_the_caller() -> int:

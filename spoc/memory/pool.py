@@ -18,7 +18,7 @@ from spoc import registry
 from spoc.device import Device, Stream, release_quietly, require_device
 from spoc.errors import ArgumentError, OutOfMemoryError, UnsupportedError
 from spoc.memory.ordering import History, Use, wait_on_host
-from spoc.protocol import MEMORY, Feature
+from spoc.protocol import MEMORY, DeviceInfo, Feature
 from spoc.text import format_bytes
 
 _MAX_CACHED = 1 << 30
@@ -77,11 +77,11 @@ class Lease:
             self._give_back(self.block)
 
 
-def check_fits(device: Device, num_bytes: int, what: str = "A buffer") -> None:
-    if num_bytes > device.info.max_allocation:
+def check_fits(info: DeviceInfo, num_bytes: int, what: str = "A buffer") -> None:
+    if num_bytes > info.max_allocation:
         raise OutOfMemoryError(
-            f"{what} of {format_bytes(num_bytes)} does not fit on {device.id}, where one allocation is "
-            f"limited to {format_bytes(device.info.max_allocation)}. Use a smaller size."
+            f"{what} of {format_bytes(num_bytes)} does not fit on {info.id}, where one allocation is "
+            f"limited to {format_bytes(info.max_allocation)}. Use a smaller size."
         )
 
 
@@ -97,7 +97,7 @@ class Pool:
         self._is_busy = False
 
     def lease(self, num_bytes: int, stream: Stream, kind: MemoryKind = MemoryKind.DEVICE) -> Lease:
-        check_fits(self._device, num_bytes)
+        check_fits(self._device.info, num_bytes)
         if num_bytes <= self._limit and kind is not MemoryKind.MAPPED:
             # Sizes are rounded up by an eighth at most, so that near sizes share blocks.
             step = max(256, 1 << max(num_bytes.bit_length() - 4, 0))

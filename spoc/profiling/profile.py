@@ -75,6 +75,10 @@ class Profile(Displayed):
 _WORDS = ("Kind", "Device", "Name", "Span")
 
 
+def timeline_of(profile: Profile) -> Timeline:
+    return profile._timeline
+
+
 def numeric_columns(header: Sequence[str]) -> list[int]:
     return [at for at, title in enumerate(header) if title not in _WORDS]
 

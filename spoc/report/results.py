@@ -1,6 +1,6 @@
 """`Results`: a profile, some measurements or a tuning run, with the environment that it was taken in."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import attrs
@@ -8,6 +8,7 @@ from attrs import field, frozen
 
 from spoc import checks
 from spoc.bench import Comparison, Measurement
+from spoc.bench.comparing import verdict_of
 from spoc.display import Displayed
 from spoc.errors import ArgumentError, ArgumentTypeError
 from spoc.profiling import Profile
@@ -18,6 +19,7 @@ from spoc.report.environment import Environment, this_environment
 from spoc.report.tables import measurement_table, measurement_warnings
 from spoc.text import format_table, one_line
 from spoc.tuning import TuningResult
+from spoc.tuning.result import origin_of
 
 
 @frozen(kw_only=True, eq=False)
@@ -69,7 +71,7 @@ def of_measurements(
 
 
 def _of_tuning(title: str, result: TuningResult, flops: float, bytes: float, dtype: str) -> Results:
-    device = result._device or DeviceRecord(id="unknown")
+    device = origin_of(result)[1] or DeviceRecord(id="unknown")
     trials = {"winner": result.best} | ({} if result.default == result.best else {"default": result.default})
     points = [
         p for name, t in trials.items() for p in roofline.points_for(name, device.id, t.time_ms, flops, bytes, dtype)
@@ -104,7 +106,7 @@ def gather(
         raise ArgumentTypeError(f"title must be text, not {title!r}.")
     if isinstance(result, TuningResult):
         amounts = checks.real_number("flops", flops or 0), checks.real_number("bytes", bytes or 0)
-        return _of_tuning(title or result._name or "Tuning run", result, *amounts, arithmetic_name(dtype))
+        return _of_tuning(title or origin_of(result)[0] or "Tuning run", result, *amounts, arithmetic_name(dtype))
     if flops is not None or bytes is not None:
         raise ArgumentError("flops and bytes are for a tuning run. Give them to spoc.bench.measure or spoc.span.")
     if isinstance(result, Results):
@@ -113,10 +115,21 @@ def gather(
         return of_profile(title or "Profile", result, map(describe_device, {row.device for row in result.rows} - {""}))
     if isinstance(result, Comparison):
         results = of_measurements(title or "Comparison", _named(result.measurements))
-        return attrs.evolve(results, notes=(result._verdict(),))
+        return attrs.evolve(results, notes=(verdict_of(result),))
     if isinstance(result, Measurement):
         result = {title or "measurement": result}
     return of_measurements(title or "Benchmark", _named(result))
+
+
+def only_devices(results: Results, kept: Collection[str]) -> Results:
+    """The measurements of the devices with these ids."""
+    devices = results.environment.devices
+    return attrs.evolve(
+        results,
+        environment=attrs.evolve(results.environment, devices=tuple(d for d in devices if d.id in kept)),
+        measurements=tuple(pair for pair in results.measurements if pair[1].device in kept),
+        roofline=tuple(point for point in results._roofline if point.device in kept),
+    )
 
 
 def with_peaks(result: Result) -> Results:

@@ -11,6 +11,7 @@ import attrs
 from spoc.errors import ArgumentError
 from spoc.files import PathLike, as_path, newer_version_error, read_text, write_text
 from spoc.profiling import Profile
+from spoc.profiling.profile import timeline_of
 from spoc.report.results import Result, Results, with_peaks
 from spoc.tuning import TuningResult
 
@@ -20,7 +21,7 @@ COLUMNS = ("row", "track", "start_ns", "duration_ns", "launch_track", "launch_ns
 
 
 def _profile(profile: Profile) -> dict[str, Any]:
-    timeline = profile._timeline
+    timeline = timeline_of(profile)
     return {
         "wall_ms": profile.wall_ms,
         "dropped": profile.dropped,

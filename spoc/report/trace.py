@@ -11,7 +11,7 @@ import numpy as np
 from spoc.errors import ArgumentError
 from spoc.files import PathLike, as_path, writing
 from spoc.profiling.batch import groups
-from spoc.profiling.profile import Profile, Timeline
+from spoc.profiling.profile import Profile, Timeline, timeline_of
 from spoc.report.results import Result, Results, gather
 from spoc.report.stacking import Ints, stack
 from spoc.text import one_line
@@ -42,7 +42,7 @@ def _naming(what: str, pid: int, tid: int, name: str) -> str:
 
 
 def _events(results: Results, profile: Profile) -> Iterator[str]:
-    timeline, calls = profile._timeline, _launches(profile._timeline)
+    timeline, calls = timeline_of(profile), _launches(timeline_of(profile))
     devices = sorted({track.device for track in timeline.tracks} | {""})
     for pid, device in enumerate(devices, start=1):
         yield _naming("process", pid, 0, str(results.environment.device(device)) if device else "Host")

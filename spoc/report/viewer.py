@@ -5,6 +5,7 @@ import json
 import numpy as np
 
 from spoc.profiling import Profile
+from spoc.profiling.profile import timeline_of
 from spoc.report.markup import element
 from spoc.report.strips import COLOURS, GREY, extent_ns, strips_of, titles_of
 from spoc.text import one_line
@@ -14,7 +15,7 @@ _MAX_STRIPS = 200
 
 
 def viewer_html(profile: Profile) -> str:
-    timeline = profile._timeline
+    timeline = timeline_of(profile)
     if not len(timeline):
         return ""
     is_exact = len(timeline) <= _MAX_EXACT_EVENTS

@@ -13,6 +13,7 @@ import filelock
 
 from spoc.device import Device
 from spoc.errors import TuningError
+from spoc.log import log
 from spoc.tuning.records import Progress
 
 IN_WORKER = "SPOC_IN_WORKER"
@@ -42,6 +43,7 @@ def exclusive_use(device: Device, report: Callable[[Progress], None]) -> Iterato
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
+        log(f"Waiting for another tuner on {device.id}, which holds {lock.lock_file}.")
         report(Progress(stage="waiting"))
         lock.acquire()
     try:
@@ -51,14 +53,16 @@ def exclusive_use(device: Device, report: Callable[[Progress], None]) -> Iterato
 
 
 class SharedDeviceLock:
-    """The same lock, for a step at a time, so that executors which share hardware can serve one run.
+    """The device's lock, taken for one step at a time, so that executors which share hardware can serve one run.
 
     One executor's threads hold it together. `check` is called while waiting, and raises to give up.
     """
 
     def __init__(self, device: Device, check: Callable[[], None]) -> None:
-        self._lock, self._check = _lock_of(device), check
-        self._holders, self._counting = 0, threading.Lock()
+        self._lock = _lock_of(device)
+        self._check = check
+        self._holders = 0
+        self._counting = threading.Lock()
 
     @contextlib.contextmanager
     def take(self) -> Iterator[None]:

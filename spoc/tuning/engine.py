@@ -1,220 +1,219 @@
-"""Tuning on one kind of device: answers from the store where it can, and otherwise holds a contest."""
+"""Answers a request to tune: from the store where it can, and otherwise with a `TuningRun`."""
 
+import contextlib
 import functools
 import math
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
+from attrs import Factory, frozen
 
+from spoc.bounded import put_bounded
 from spoc.device import Device
 from spoc.discovery import get_device
 from spoc.errors import ArgumentTypeError, UnsupportedError
+from spoc.log import is_logging, log
 from spoc.profiling.device_record import record_of
+from spoc.text import format_ms
 from spoc.tuning.config import TuningConfig
-from spoc.tuning.executors.pool import OwnDevice, Venue
+from spoc.tuning.description import DeviceDescription, describe
+from spoc.tuning.executors.base import ExecutorSpec
+from spoc.tuning.executors.pool import ExecutorPool, LocalPool
 from spoc.tuning.messages import Workload
-from spoc.tuning.problems.problem import Problem
-from spoc.tuning.records import Progress, Trial, TrialStatus, params_key
+from spoc.tuning.problems.spec import ProblemSpec
+from spoc.tuning.records import Progress, Trial, TrialStatus, format_params, params_key
 from spoc.tuning.result import TuningResult
 from spoc.tuning.run import TuningRun
+from spoc.tuning.storage import winners
 from spoc.tuning.storage.database import StoredRun, open_store
-from spoc.tuning.storage.keys import describe_run, launch_digest, reference_digest
-from spoc.tuning.storage.winners import chosen_finalist, winning_params
-from spoc.tuning.strategies.base import Prior, Proposals, Strategy, StrategyFactory, strategy_factory
+from spoc.tuning.storage.keys import describe_run, reference_digest
+from spoc.tuning.strategies.base import Prior, StrategyFactory, strategy_factory
+from spoc.tuning.verifier import WinnerVerifier
 
 Report = Callable[[Progress], None]
 
-_RUNS_IN_A_PRIOR = 4
+_MAX_REMEMBERED_LINES = 1024
 
 
-def refuse_during_capture(venue: Venue, problem: Problem, stream: Any) -> None:
-    if venue.is_capturing(stream):
-        raise UnsupportedError(
-            f"{problem._tunable.name} is not tuned for these arguments, and cannot be while a graph is being "
-            "captured. Call it once before the capture."
-        )
+def report_nothing(progress: Progress) -> None:
+    pass
+
+
+@frozen(kw_only=True)
+class TuneRequest:
+    """One problem, and how this call wants it tuned. What holds for all calls is in `TuningConfig`."""
+
+    problem: ProblemSpec
+    retune: bool = False
+    strategy: str | StrategyFactory = "model"
+    prior: Prior = ()
+    report: Report = report_nothing
+    stream: Any = None
+    """The caller's stream. Nothing is tuned while it captures a graph."""
+    recheck: bool = True
+    """Whether a stored winner must pass again if it was checked against other values."""
+    workload: Callable[[], Workload] = Factory(
+        lambda self: functools.cache(self.problem.tunable.workload), takes_self=True
+    )
+    """The problem's workload, which is worked out at most once."""
+
+
+class Counts(NamedTuple):
+    """What one engine has done so far."""
+
+    trials_run: int = 0
+    cache_hits: int = 0
+    tuning_secs: float = 0.0
 
 
 class Engine:
-    def __init__(self, device: Device | None, config: TuningConfig) -> None:
+    """Tunes problems with one configuration and one store. Threads can share it."""
+
+    def __init__(self, config: TuningConfig, device: Device | None) -> None:
         if not isinstance(config, TuningConfig):
             raise ArgumentTypeError(f"config must be a TuningConfig, not {config!r}.")
         self.config = config
         if device is not None:
             self.device = device
-        self._store = open_store(config.cache_dir)
-        self._counting = threading.Lock()
-        self._trials_run = self._cache_hits = 0
-        self._tuning_secs = 0.0
+        self.store = open_store(config.cache_dir)
+        self.counts = Counts()
+        self._lock = threading.Lock()
+        self._logged: dict[tuple[str, str], str] = {}
 
     @functools.cached_property
     def device(self) -> Device:
-        """Found only when needed if none was given: the caller of a cluster may have no device."""
+        """Its own device. If none was given it is found only when needed, since a cluster's caller may have none."""
         return get_device()
 
-    @property
-    def _own_device(self) -> OwnDevice:
-        return OwnDevice(self.device, self.config)
+    def local_pool(self) -> LocalPool:
+        return LocalPool(self.device, self.config.cache_dir)
 
-    def _finished(self, problem: Problem, wanted: StoredRun, *, any_driver: bool) -> StoredRun | None:
-        runs = self._store.runs(
-            problem_key=wanted.problem_key, platform=wanted.platform, device_name=wanted.device_name
-        )
-        for run in sorted(runs, key=lambda run: run.device_key != wanted.device_key):
-            is_current = run.finalists and all(
-                finalist.params in problem.space and finalist.launch == launch_digest(problem, finalist.params)
-                for finalist in run.finalists
-            )
-            if is_current and (any_driver or run.device_key == wanted.device_key):
-                return run
-        return None
+    def tune(self, request: TuneRequest, pool: ExecutorPool | None = None) -> TuningResult:
+        """The stored result if one still holds, and otherwise a new one. With no pool, on its own device."""
+        pool, problem, tunable = pool or self.local_pool(), request.problem, request.problem.tunable
+        strategy_factory(request.strategy)  # a wrong name is refused on a hit too
+        wanted = describe_run(pool.device, problem)
 
-    def _stored_params(self, problem: Problem) -> dict[str, Any] | None:
-        """For callers that will not tune. Another driver's winner on this hardware beats a default."""
-        run = self._finished(problem, describe_run(self.device, problem), any_driver=True)
-        return None if run is None else winning_params(run, self.config.min_improvement_threshold)
+        stored_winner_failed = False
+        if request.recheck and tunable.is_verified and not tunable.operation and not pool.is_capturing(None):
+            wanted = attrs.evolve(wanted, reference=reference_digest(request.workload()))
+            stored_winner_failed = not self._stored_winner_passes(request, pool, wanted)
 
-    def _tune(
-        self,
-        problem: Problem,
-        retune: bool = False,
-        strategy: str | StrategyFactory = "model",
-        report: Report | None = None,
-        prior: Prior = (),
-        stream: Any = None,
-        recheck: bool = False,
-        venue: Venue | None = None,
-        workload: Callable[[], Workload] | None = None,
-    ) -> TuningResult:
-        """With `recheck`, a stored answer must pass again if it was checked against other values."""
-        if not isinstance(problem, Problem):
-            raise ArgumentTypeError(f"Expected a spoc.Problem, not {type(problem).__name__}.")
-        factory, report, tunable = strategy_factory(strategy), report or (lambda _: None), problem._tunable
-        venue, workload = venue or self._own_device, workload or functools.cache(tunable.workload)
-        wanted, stored_winner_failed = describe_run(venue.device, problem), False
-        if recheck and tunable.is_verified and not tunable.operation and not venue.is_capturing(None):
-            wanted = attrs.evolve(wanted, reference=reference_digest(workload()))
-            stored_winner_failed = not self._stored_answer_holds(venue, problem, wanted, workload())
-
-        def from_store() -> TuningResult | None:
-            if stored_winner_failed or (retune and self.config.enable_tuning):
-                return None
-            run = self._finished(problem, wanted, any_driver=not self.config.enable_tuning)
-            trials = self._store.trials(run) if run else []
-            if run is None or not trials:
-                return None
-            with self._counting:
-                self._cache_hits += 1
-            return self._result(venue.device, problem, run, trials, from_cache=True)
-
-        if result := from_store():
+        may_use_store = not stored_winner_failed and not (request.retune and self.config.enable_tuning)
+        if may_use_store and (result := self._stored_result(problem, pool.device, wanted)):
             return result
-        refuse_during_capture(venue, problem, stream)
-        if not tunable.operation:
-            workload()  # before the lock, since the user's reference may itself tune something
-        with venue.occupy(report):
-            # Whoever held the device may have tuned this very problem.
-            if result := from_store():
-                return result
-            strategy_now = factory(problem.space, self.config.seed, [*self._prior(wanted), *prior])
-            return self._run(venue, problem, workload, wanted, strategy_now, report, retune, stored_winner_failed)
+        if is_logging():
+            log(self._miss_line(wanted, stored_winner_failed, is_retuned=not may_use_store))
 
-    def _stored_answer_holds(self, venue: Venue, problem: Problem, wanted: StoredRun, workload: Workload) -> bool:
-        """Arrays' values are no part of the key, so the reference may have been corrected since."""
-        finished = self._finished(problem, wanted, any_driver=not self.config.enable_tuning)
-        run = finished or next(
-            iter(self._store.runs(problem_key=wanted.problem_key, device_key=wanted.device_key)), None
+        refuse_during_capture(pool, problem, request.stream)
+        if not tunable.operation:
+            request.workload()  # before the lock, since the user's reference may itself tune something
+        with pool.reserve(request.report):
+            # Whoever held the device may have tuned this very problem.
+            if may_use_store and (result := self._stored_result(problem, pool.device, wanted)):
+                return result
+            return self._run(request, pool, wanted, stored_winner_failed)
+
+    def stored_params(self, problem: ProblemSpec, *, is_logged: bool = True) -> dict[str, Any] | None:
+        """The stored winner, for callers that will not tune. Another driver's on this hardware beats a default."""
+        wanted = describe_run(describe(self.device), problem)
+        run = winners.finished_run(self.store, problem, wanted, any_driver=True)
+        if is_logged and is_logging():
+            line = self._hit_line(wanted, run) if run else f"{self._miss_line(wanted)} The default serves."
+            with self._lock:  # an untuned operation asks every second, so only a change is logged
+                is_new = self._logged.get(wanted.key) != line
+                put_bounded(self._logged, wanted.key, line, _MAX_REMEMBERED_LINES)
+            if is_new:
+                log(line)
+        return None if run is None else self._winner_of(run)
+
+    def _run(
+        self, request: TuneRequest, pool: ExecutorPool, wanted: StoredRun, stored_winner_failed: bool
+    ) -> TuningResult:
+        """Searches, and stores the outcome. With tuning off, it only times the default."""
+        config, store, problem, start = self.config, self.store, request.problem, time.monotonic()
+        prior = [*winners.prior_for(store, wanted), *request.prior]
+        strategy = strategy_factory(request.strategy)(problem.space, config.seed, prior)
+        resumes = config.enable_tuning and not stored_winner_failed
+        earlier = winners.resumable_trials(store, problem, wanted) if resumes else []
+        if request.retune:  # these may have been the machine's fault, or the time limit's
+            earlier = [trial for trial in earlier if trial.status not in (TrialStatus.TIMEOUT, TrialStatus.CRASHED)]
+        max_new_trials = self._max_new_trials(request, len(earlier))
+        # While a finished run is searched further, its winner stays in the store.
+        previous_run = (resumes and winners.finished_run(store, problem, wanted, any_driver=False)) or wanted
+
+        def save(trial: Trial) -> None:
+            nonlocal stored_winner_failed
+            if not config.enable_tuning:
+                return
+            self._count(trials_run=1)
+            if not stored_winner_failed:
+                store.save(previous_run, [trial])
+            elif trial.status is TrialStatus.OK:  # until one passes, it may be the new reference that is wrong
+                store.save_all([(wanted, list(run.trials.values()))], replace=True)
+                stored_winner_failed = False
+
+        request.report(Progress(stage="starting"))
+        spec = ExecutorSpec(
+            workload=request.workload, is_function=problem.tunable.is_function, candidates=max_new_trials
         )
+        try:
+            with pool.open(spec):
+                run = TuningRun(problem, config, pool, strategy, earlier, max_new_trials, save, request.report)
+                run.search()
+                finished = attrs.evolve(wanted, finalists=run.finals(), updated=time.time())
+        finally:
+            self._count(tuning_secs=time.monotonic() - start)
+        trials = list(run.trials.values())
+        if config.enable_tuning:
+            store.save(finished, trials)
+        result = self._result(problem, pool.device, finished, trials, from_cache=False)
+        outcome = "won, and is stored" if config.enable_tuning else "serves, since tuning is off"
+        winner = format_params(result.best.params) or "the only candidate"
+        log(f"{_title(wanted)}: {winner} {outcome}. It takes {format_ms(result.best.time_ms or 0)}.")
+        return result
+
+    def _max_new_trials(self, request: TuneRequest, earlier: int) -> float:
+        limit = (self.config.max_trials or math.inf) - (0 if request.retune else earlier)
+        points = request.problem.space.points
+        return min(limit if self.config.enable_tuning else 1, math.inf if points is None else len(points) - earlier)
+
+    def _finished_run(self, problem: ProblemSpec, wanted: StoredRun) -> StoredRun | None:
+        return winners.finished_run(self.store, problem, wanted, any_driver=not self.config.enable_tuning)
+
+    def _winner_of(self, run: StoredRun) -> dict[str, Any]:
+        return winners.winning_params(run, self.config.min_improvement_threshold)
+
+    def _stored_winner_passes(self, request: TuneRequest, pool: ExecutorPool, wanted: StoredRun) -> bool:
+        """Arrays' values are no part of the key, so the reference may have been corrected since."""
+        finished = self._finished_run(request.problem, wanted)
+        run = finished or winners.same_run(self.store, wanted)
         if run is None or run.reference == wanted.reference:
             return True
         if finished:
-            answer = [winning_params(finished, self.config.min_improvement_threshold)]
+            candidates = [self._winner_of(finished)]
         else:
-            answer = [trial.params for trial in self._store.trials(run) if trial.status is TrialStatus.OK][:1]
-        return not answer or venue.passes(problem, workload, answer)
+            candidates = [trial.params for trial in self.store.trials(run) if trial.status is TrialStatus.OK][:1]
+        with contextlib.closing(WinnerVerifier(pool, self.config)) as verifier:
+            return not candidates or verifier.passes(request.problem, request.workload(), candidates)
 
-    def _run(
-        self,
-        venue: Venue,
-        problem: Problem,
-        workload: Callable[[], Workload],
-        run: StoredRun,
-        strategy: Strategy,
-        report: Report,
-        retune: bool,
-        stored_winner_failed: bool,
-    ) -> TuningResult:
-        config, space, start = self.config, problem.space, time.monotonic()
-        is_search = config.enable_tuning
-        earlier = self._earlier_trials(problem, run) if is_search and not stored_winner_failed else []
-        if retune:  # these may have been the machine's fault, or the time limit's
-            earlier = [trial for trial in earlier if trial.status not in (TrialStatus.TIMEOUT, TrialStatus.CRASHED)]
-        most_trials = (config.max_trials or math.inf) - (0 if retune else len(earlier)) if is_search else 1
-        if space._listed is not None:
-            most_trials = min(most_trials, len(space._listed) - len(earlier))
-        proposals = Proposals(space, strategy, [problem.default, *problem._first_candidates])
-        # While a finished run is searched further, its answer stands.
-        previous_run = (not stored_winner_failed and self._finished(problem, run, any_driver=False)) or run
-
-        def keep(trial: Trial) -> None:
-            nonlocal stored_winner_failed
-            if not is_search:
-                return
-            with self._counting:
-                self._trials_run += 1
-            if not stored_winner_failed:
-                self._store.save(previous_run, [trial])
-            elif trial.status is TrialStatus.OK:  # until one passes, it may be the new reference that is wrong
-                self._store.save_all([(run, list(contest.trials.values()))], replace=True)
-                stored_winner_failed = False
-
-        report(Progress(stage="starting"))
-        try:
-            with venue.executors(problem, workload, most_trials) as executors:
-                contest = TuningRun(problem, config, venue.device, executors, earlier, keep, report)
-                contest.search(proposals, most_trials)
-                run = attrs.evolve(run, finalists=contest.final(), updated=time.time())
-        finally:
-            with self._counting:
-                self._tuning_secs += time.monotonic() - start
-        trials = list(contest.trials.values())
-        if is_search:
-            self._store.save(run, trials)
-        return self._result(venue.device, problem, run, trials, from_cache=False)
-
-    def _earlier_trials(self, problem: Problem, run: StoredRun) -> list[Trial]:
-        stored = self._store.runs(problem_key=run.problem_key, device_key=run.device_key)
-        trials = self._store.trials(run)
-        is_stale = any(earlier.finalists for earlier in stored) and not self._finished(problem, run, any_driver=False)
-        # Where nothing worked, the cause may lie outside the key: in the reference's values, say.
-        if is_stale or not any(trial.status is TrialStatus.OK for trial in trials):
-            self._store.delete(stored)
-            return []
-        return [trial for trial in trials if trial.params in problem.space]
-
-    def _prior(self, run: StoredRun) -> Prior:
-        """The same code's results for other sizes and devices, each relative to its own best."""
-        others = [
-            other for other in self._store.runs(family_key=run.family_key) if other.finalists and other.key != run.key
-        ]
-        others.sort(key=lambda other: (other.arguments != run.arguments, other.device_key != run.device_key))
-        ratios: dict[str, tuple[dict[str, Any], list[float]]] = {}
-        for other in others[:_RUNS_IN_A_PRIOR]:
-            timed = [(trial.params, trial.time_ms) for trial in self._store.trials(other) if trial.time_ms]
-            best_ms = min((ms for _, ms in timed), default=1.0)
-            for params, ms in timed:
-                ratios.setdefault(params_key(params), (params, []))[1].append(ms / best_ms)
-        return [(params, sum(values) / len(values)) for params, values in ratios.values()]
+    def _stored_result(self, problem: ProblemSpec, device: DeviceDescription, wanted: StoredRun) -> TuningResult | None:
+        run = self._finished_run(problem, wanted)
+        if run is None or not (trials := self.store.trials(run)):
+            return None
+        self._count(cache_hits=1)
+        log(self._hit_line(wanted, run))
+        return self._result(problem, device, run, trials, from_cache=True)
 
     def _result(
-        self, device: Device, problem: Problem, run: StoredRun, trials: list[Trial], *, from_cache: bool
+        self, problem: ProblemSpec, device: DeviceDescription, run: StoredRun, trials: list[Trial], *, from_cache: bool
     ) -> TuningResult:
         by_key = {params_key(trial.params): trial for trial in trials}
         finalists = [by_key[params_key(finalist.params)] for finalist in run.finalists]
-        position = chosen_finalist(run, self.config.min_improvement_threshold)
+        position = winners.chosen_finalist(run, self.config.min_improvement_threshold)
         best = finalists[position]
         return TuningResult(
             best=best,
@@ -223,7 +222,45 @@ class Engine:
             trials=tuple(trials),
             from_cache=from_cache,
             verified=run.verified,
-            load=problem._tunable.loader(device, best.params, self.config.cache_dir),
-            name=problem._tunable.name,
+            load=problem.tunable.loader(device, best.params, self.config.cache_dir),
+            name=problem.tunable.name,
             device=record_of(device.info),
+        )
+
+    def _count(self, trials_run: int = 0, cache_hits: int = 0, tuning_secs: float = 0.0) -> None:
+        with self._lock:
+            old = self.counts
+            self.counts = Counts(
+                old.trials_run + trials_run, old.cache_hits + cache_hits, old.tuning_secs + tuning_secs
+            )
+
+    def _hit_line(self, wanted: StoredRun, run: StoredRun) -> str:
+        which = "this very problem" if run.key == wanted.key else f"it under another driver or compiler ({run.driver})"
+        winner = format_params(self._winner_of(run)) or "the only candidate"
+        return f"{_title(wanted)}: hit in {self.store.path}, where {winner} won {which}."
+
+    def _miss_line(self, wanted: StoredRun, stored_winner_failed: bool = False, *, is_retuned: bool = False) -> str:
+        if stored_winner_failed:
+            why = "the stored winner does not match this reference"
+        else:
+            why = "retune was asked for" if is_retuned else winners.explain_miss(self.store, wanted)
+        return f"{_title(wanted)}: miss in {self.store.path}, since {why}."
+
+
+def _title(run: StoredRun) -> str:
+    return f"{run.kernel}({run.arguments}) on {run.device_name}"
+
+
+def engine_of(tuner: Any) -> Engine:
+    """The engine of a `tuner=` argument. `KernelTuner` lies in a higher layer, and is known by having one."""
+    if not isinstance(engine := getattr(tuner, "_engine", None), Engine):
+        raise ArgumentTypeError(f"tuner must be a KernelTuner, not {type(tuner).__name__}.")
+    return engine
+
+
+def refuse_during_capture(pool: ExecutorPool, problem: ProblemSpec, stream: Any) -> None:
+    if pool.is_capturing(stream):
+        raise UnsupportedError(
+            f"{problem.tunable.name} is not tuned for these arguments, and cannot be while a graph is being "
+            "captured. Call it once before the capture."
         )

@@ -1,4 +1,4 @@
-"""What a worker needs to run and check candidates. It is sent once."""
+"""What crosses between the caller and a worker process. All of it is pickled."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -16,6 +16,9 @@ from spoc.tuning.records import TrialStatus
 
 Expected = Mapping[int, NDArray[Any]]
 
+FINALIST_MAX_RATIO = 1.5
+"""A candidate that takes longer than this many times the leader's time cannot be a finalist."""
+
 
 @frozen(kw_only=True, eq=False)
 class Output:
@@ -27,6 +30,8 @@ class Output:
 
 @frozen(kw_only=True)
 class KernelWorkload:
+    """The arguments of a kernel and its expected outputs. A worker is sent them once, for all candidates."""
+
     args: tuple[Any, ...]
     """An array with dimensions or an `Output` becomes a buffer. One object given twice is one buffer."""
     expected: Expected | None
@@ -38,6 +43,8 @@ class KernelWorkload:
 
 @frozen(kw_only=True)
 class FunctionWorkload:
+    """A user's `build` function, and what the functions that it builds must return."""
+
     pickled_build: bytes
     expected: Expected | None
     tolerance: Tolerance = Factory(Tolerance)
@@ -47,23 +54,25 @@ Workload = KernelWorkload | FunctionWorkload
 
 
 class Compiled(NamedTuple):
+    """A candidate's plan with its binaries, on the way from the worker that compiled it to the one that times it."""
+
     plan: Plan
     binaries: tuple[Binary, ...]
 
 
 class RanOnWrongDevice(TuningError):
-    """Work on another device would seem to take no time. That is no candidate's fault."""
-
-
-FINALIST_MAX_RATIO = 1.5
+    """A function ran on another device than the one that is timed, and would seem to take no time."""
 
 
 @frozen(kw_only=True)
 class TrialOptions:
+    """How a worker is to run one trial. The parent works them out anew from the trials so far."""
+
     warmups: int
     samples: int
     timeout_secs: float
     leader_ms: float | None = None
+    """The best time so far. A candidate that is clearly slower is not sampled to the end."""
     is_asleep: bool = False
     """Whether the device has been idle. Only the parent knows, since several workers may use it."""
     accepted: frozenset[object] = frozenset()
@@ -71,12 +80,16 @@ class TrialOptions:
 
 
 class TrialFailed(Exception):
+    """A candidate did not compile, run or give the right result. The run goes on with the next."""
+
     def __init__(self, status: TrialStatus, message: str) -> None:
         super().__init__(status, message)
         self.status, self.message = status, message
 
 
 class TrialTiming(NamedTuple):
+    """A worker's answer for a candidate that passed its check."""
+
     measurement: Measurement
     runs: int
     reference: Outputs | None
@@ -85,4 +98,4 @@ class TrialTiming(NamedTuple):
 
 
 class ExecutorLost(Exception):
-    """A executor was closed, or cannot be reached. No candidate is to blame."""
+    """An executor was closed, or cannot be reached. No candidate is to blame."""

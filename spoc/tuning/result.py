@@ -44,6 +44,11 @@ class TuningResult(Displayed):
         return _as_text(self)
 
 
+def origin_of(result: TuningResult) -> tuple[str, DeviceRecord | None]:
+    """The name of what was tuned, and the device. A result that was loaded from a file has neither."""
+    return result._name, result._device
+
+
 def leading_trials(result: TuningResult) -> list[list[str]]:
     """A table of the fastest few and the default."""
     working = sorted((trial for trial in result.trials if trial.score is not None), key=lambda trial: trial.score or 0)

@@ -1,166 +1,330 @@
-"""A run's executors, which come and go. Calls to them run in the background, so none holds up another."""
+"""Shares candidates out among a pool's executors, which may come and go.
+
+Every call to an executor runs in the background, so that none holds up another. An executor gets its next
+candidate as soon as it has room: nothing waits for a round to end.
+"""
 
 import concurrent.futures
 import functools
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from spoc.device import Device
+from attrs import Factory, define
+
 from spoc.errors import SpocError, TuningError
 from spoc.tuning.background import in_background
 from spoc.tuning.executors.base import Executor
-from spoc.tuning.executors.pool import Crews
+from spoc.tuning.executors.pool import ExecutorPool
 from spoc.tuning.messages import TrialFailed, TrialOptions, TrialTiming
-from spoc.tuning.problems.problem import Problem
+from spoc.tuning.problems.spec import ProblemSpec
 from spoc.tuning.records import Params, TrialStatus, format_params, params_key
 
 T = TypeVar("T")
+Outcome = TrialTiming | TrialFailed
 
 _POLL_SECS = 0.05
+# A strategy learns nothing from candidates that are still pending. So they are few, and fewer when trials are scarce.
+_MIN_PENDING, _MAX_PENDING = 12, 96
+_MIN_ROUNDS = 6
+# A candidate that takes a whole machine down must not be handed to every other.
+_MAX_LOSSES = 3
 
 
-class Lane:
-    """One executor, and what it has been given."""
+@define(eq=False)
+class ExecutorState:
+    """One executor, and the candidates that it has been given."""
 
-    def __init__(self, executor: Executor, readying: Future[None]) -> None:
-        self.executor, self.readying = executor, readying
-        self.prepared: dict[str, Future[None]] = {}
-        self.last_timed, self.has_reference = -math.inf, False
+    executor: Executor
+    getting_ready: Future[None]
+    prepared: dict[str, Future[None]] = Factory(dict)
+    """The compile of each candidate that it has had, by the key of its parameters."""
+    waiting: list[Params] = Factory(list)
+    running: tuple[Params, Future[Outcome]] | None = None
+    is_in_batch: bool = False
+    """From a batch's first trial to its last, for an executor that does not compile while it times."""
+    last_timed: float = -math.inf
+    has_reference: bool = False
 
     @property
     def is_ready(self) -> bool:
-        return self.readying.done() and self.readying.exception() is None
+        return self.getting_ready.done() and self.getting_ready.exception() is None
+
+    @property
+    def pending(self) -> int:
+        return len(self.waiting) + (self.running is not None)
+
+    @property
+    def has_room(self) -> bool:
+        return self.pending < self.executor.lookahead and (self.executor.compiles_while_timing or not self.is_in_batch)
 
 
-class Lanes:
+class FinishedTrial(NamedTuple):
+    """A candidate's outcome, and the name of the executor that ran it."""
+
+    params: Params
+    outcome: Outcome
+    executor: str
+
+
+class Scheduler:
+    """Decides where and when each candidate is compiled and timed. Only the run's own thread calls it.
+
+    `options_for` gives the options of an executor's next trial. With no reference, `first_ok` is the earlier
+    candidate whose outputs serve as one.
+    """
+
     def __init__(
         self,
-        problem: Problem,
-        device: Device,
-        executors: Crews,
-        options: Callable[[Lane], TrialOptions],
-        first_ok: Params | None,
+        problem: ProblemSpec,
+        pool: ExecutorPool,
+        options_for: Callable[[ExecutorState], TrialOptions],
+        first_ok: Params | None = None,
+        max_trials: int | None = None,
     ) -> None:
-        self._problem, self._device, self._executors, self._options = problem, device, executors, options
+        self._tunable = problem.tunable
+        self._pool = pool
+        self._options_for = options_for
         self._first_ok = first_ok
-        self.is_solo = executors.is_solo
-        self.present: list[Lane] = []
-        self.changed = threading.Event()
-        """Set when a call ends."""
-        self._started, self._refreshed = math.inf, time.monotonic()
+        self._trials_per_round = max_trials // _MIN_ROUNDS if max_trials else math.inf
+        self._present: list[ExecutorState] = []
+        self._lost: list[ExecutorState] = []
+        """Executors that have gone, until their candidates are taken back."""
+        self._returned: deque[Params] = deque()
+        self._losses: Counter[str] = Counter()
+        self._owed: set[str] = set()
+        self._has_begun = False
+        self._changed = threading.Event()
+        """Set when a call to an executor ends."""
+        self._first_trial_at = math.inf
+        self._refreshed_at = time.monotonic()
+
+    @property
+    def has_candidates(self) -> bool:
+        return bool(self._returned) or any(state.pending for state in (*self._present, *self._lost))
+
+    @property
+    def is_timing(self) -> bool:
+        return any(state.running for state in (*self._present, *self._lost))
+
+    @property
+    def owes_trials(self) -> bool:
+        """Some are tried even past the budget: the first, which is the default, and any that a lost executor ran."""
+        return bool(self._owed)
+
+    @property
+    def ready_executors(self) -> int:
+        return sum(state.is_ready for state in self._present)
 
     @property
     def secs_at_work(self) -> float:
         """Since the first trial began, without the time in which no executor was there."""
-        return max(time.monotonic() - self._started, 0)
+        return max(time.monotonic() - self._first_trial_at, 0)
 
     @property
-    def lacks_reference(self) -> bool:
+    def _lacks_reference(self) -> bool:
         """With no expected values, the first candidate that runs supplies them, and there can be only one first."""
-        return not self._problem._tunable.is_verified and self._first_ok is None
+        return not self._tunable.is_verified and self._first_ok is None
 
-    def refresh(self, *, hire: bool = True) -> None:
-        self.changed.clear()
-        now = time.monotonic()
-        if not any(lane.is_ready or lane.prepared for lane in self.present):
-            self._started += now - self._refreshed
-        self._refreshed = now
-        for lane in self.present:
-            if lane.readying.done() and (error := lane.readying.exception()):
-                self.dismiss(lane, error)
-        known = {lane.executor: lane for lane in self.present}
-        self.present = [
-            known.get(executor) or Lane(executor, self._start(executor.get_ready))
-            for executor in self._executors.present()
-            if hire or executor in known
-        ]
+    # The steps of a search, in the order in which `TuningRun.search` takes them.
 
-    def dismiss(self, lane: Lane, error: BaseException) -> None:
-        self._executors.dismiss(lane.executor, error)
-        self.present = [other for other in self.present if other is not lane]
-        self.changed.set()
+    def finished_trials(self) -> Iterator[FinishedTrial]:
+        """The trials that have ended since the last call."""
+        self._refresh()
+        for finished in self._collect():
+            self._owed.discard(params_key(finished.params))
+            yield finished
+
+    def start_trials(self) -> None:
+        """Gives each idle executor a candidate that it has compiled."""
+        for state in self._present:
+            if state.running or not state.is_ready:
+                continue
+            compiled = [params for params in state.waiting if self._prepare(state, params).done()]
+            if not compiled or (not state.executor.compiles_while_timing and compiled != state.waiting):
+                continue
+            params = compiled[0]
+            # On one device, trials end in the order proposed, so that a seed repeats a search however compiling goes.
+            if (self._pool.has_one_executor or self._lacks_reference) and params is not state.waiting[0]:
+                continue
+            state.waiting.remove(params)
+            self._first_trial_at = min(self._first_trial_at, time.monotonic())
+            trial = functools.partial(self.trial, state, params, self._options_for(state))
+            state.running = params, self._start_step(state, [params], trial)
+            state.is_in_batch = True
+
+    def fill(self, ask: Callable[[], Params | None]) -> None:
+        """Asks for candidates while an executor has room, and starts to compile them."""
+        while state := self._emptiest_with_room():
+            if (params := self._returned.popleft() if self._returned else ask()) is None:
+                return
+            if not self._has_begun:
+                self._has_begun = True
+                self._owed.add(params_key(params))
+            state.waiting.append(params)
+            self._prepare(state, params)
+            if self._changed.is_set() and not self._pool.has_one_executor and state.executor.compiles_while_timing:
+                return  # proposing takes time, and a device may be idle
 
     def wait(self) -> None:
-        self.changed.wait(_POLL_SECS)
+        """Until a call to an executor ends, or it is time to look for executors that came or went."""
+        self._changed.wait(_POLL_SECS)
 
-    def _start(self, function: Callable[..., T], *args: Any) -> Future[T]:
-        future = in_background(function, *args)
-        future.add_done_callback(lambda _: self.changed.set())
-        return future
+    def drop_waiting(self) -> None:
+        """Gives up the candidates that were not tried, and ends their compiles."""
+        for state in self._present:
+            for params in state.waiting:
+                del state.prepared[params_key(params)]
+            if state.waiting:
+                state.waiting = []
+                state.getting_ready = self._in_background(state.executor.stop_compiling)
 
-    def prepare(self, lane: Lane, params: Params) -> Future[None]:
-        key = params_key(params)
-        if key not in lane.prepared:
-            try:
-                candidate = self._problem._tunable.candidate(self._device, params)
-                lane.prepared[key] = self._start(lane.executor.prepare, key, candidate, self._options(lane))
-            except SpocError as error:
-                lane.prepared[key] = Future()
-                lane.prepared[key].set_exception(TrialFailed(TrialStatus.LAUNCH_ERROR, str(error)))
-                self.changed.set()
-        return lane.prepared[key]
+    # Work for a single device: the finals, and checks.
 
-    def abandon(self, lane: Lane, candidates: Sequence[Params]) -> None:
-        for params in candidates:
-            del lane.prepared[params_key(params)]
-        if candidates:
-            lane.readying = self._start(lane.executor.stop_compiling)
-
-    def start_trial(self, lane: Lane, params: Params) -> Future[TrialTiming | TrialFailed]:
-        self._started = min(self._started, time.monotonic())
-        options = self._options(lane)
-        return self._start_step(lane, [params], lambda: self.trial(lane, params, options))
-
-    def trial(self, lane: Lane, params: Params, options: TrialOptions) -> TrialTiming | TrialFailed:
-        """It blocks, so it is for the background."""
-        try:
-            lane.prepared[params_key(params)].result()
-            timed = lane.executor.trial(params_key(params), options)
-        except TrialFailed as failure:
-            return failure
-        lane.last_timed, lane.has_reference = time.monotonic(), True
-        if self._first_ok is None:
-            self._first_ok = params
-        return timed
-
-    def _start_step(self, lane: Lane, candidates: Sequence[Params], step: Callable[[], T]) -> Future[T]:
-        """A executor that joins, or that resumes a run, must compare with the same candidate as the others did."""
-        reference = None if self._problem._tunable.is_verified or lane.has_reference else self._first_ok
-        needed = [self.prepare(lane, params) for params in ([] if reference is None else [reference])]
-        needed += [self.prepare(lane, params) for params in candidates]
-        options = self._options(lane)
-
-        def run() -> T:
-            concurrent.futures.wait(needed)
-            outcome = None if reference is None else self.trial(lane, reference, options)
-            if isinstance(outcome, TrialFailed) and not self.is_solo:
-                raise TuningError(f"{format_params(reference or {})} worked before, and fails here. {outcome.message}")
-            return step()
-
-        return self._start(run)
-
-    def on_one(
-        self, candidates: Sequence[Params], step: Callable[[Lane], T], announce: Callable[[Lane], None] = lambda _: None
+    def run_on_one(
+        self,
+        candidates: Sequence[Params],
+        step: Callable[[ExecutorState], T],
+        announce: Callable[[str], None] = lambda _: None,
     ) -> T:
-        """Runs a step at a single device, with these candidates compiled. If that is lost, another starts over."""
+        """Waits for a step at one executor, with these candidates compiled. If that is lost, another starts over."""
         keys = set(map(params_key, candidates))
         while True:
-            self.refresh(hire=not any(lane.is_ready for lane in self.present))
-            if not (ready := [lane for lane in self.present if lane.is_ready]):
+            self._refresh(may_add=not self.ready_executors)
+            if not (ready := [state for state in self._present if state.is_ready]):
                 self.wait()
                 continue
-            lane = max(ready, key=lambda lane: len(keys & lane.prepared.keys()))
-            announce(lane)
-            future = self._start_step(lane, candidates, functools.partial(step, lane))
-            while not future.done() and lane in self.present:
+            state = max(ready, key=lambda state: len(keys & state.prepared.keys()))
+            announce(state.executor.name)
+            future = self._start_step(state, candidates, functools.partial(step, state))
+            while not future.done() and state in self._present:
                 self.wait()
-                self.refresh(hire=False)
+                self._refresh(may_add=False)
             if future.done():
                 error = future.exception()
                 if error is None or isinstance(error, TrialFailed):
                     return future.result()
-                self.dismiss(lane, error)
+                self._discard(state, error)
+
+    def trial(self, state: ExecutorState, params: Params, options: TrialOptions) -> Outcome:
+        """One trial of a candidate that is being prepared. It blocks, so only a step calls it."""
+        try:
+            state.prepared[params_key(params)].result()
+            timing = state.executor.trial(params_key(params), options)
+        except TrialFailed as failure:
+            return failure
+        state.last_timed = time.monotonic()
+        state.has_reference = True
+        if self._first_ok is None:
+            self._first_ok = params
+        return timing
+
+    # Executors that come and go.
+
+    def _refresh(self, *, may_add: bool = True) -> None:
+        self._changed.clear()
+        now = time.monotonic()
+        if not any(state.is_ready or state.prepared for state in self._present):
+            self._first_trial_at += now - self._refreshed_at
+        self._refreshed_at = now
+        for state in self._present:
+            if state.getting_ready.done() and (error := state.getting_ready.exception()):
+                self._discard(state, error)
+        known = {state.executor: state for state in self._present}
+        self._present = [
+            known.get(executor) or ExecutorState(executor, self._in_background(executor.get_ready))
+            for executor in self._pool.executors()
+            if may_add or executor in known
+        ]
+        self._lost += [state for state in known.values() if state not in self._present]
+
+    def _discard(self, state: ExecutorState, error: BaseException) -> None:
+        self._pool.discard(state.executor, error)
+        if state in self._present:
+            self._present = [other for other in self._present if other is not state]
+            self._lost.append(state)
+        self._changed.set()
+
+    def _collect(self) -> Iterator[FinishedTrial]:
+        for state in (*self._present, *self._lost):
+            if state.running and state.running[1].done():
+                params, future = state.running
+                if error := future.exception():
+                    self._discard(state, error)
+                else:
+                    state.running = None
+                    state.is_in_batch = bool(state.waiting)
+                    yield FinishedTrial(params, future.result(), state.executor.name)
+        while self._lost:
+            yield from self._take_back(self._lost.pop())
+
+    def _take_back(self, state: ExecutorState) -> Iterator[FinishedTrial]:
+        """Returns a lost executor's candidates to the queue, but for one that has cost too many executors."""
+        self._returned.extendleft(reversed(state.waiting))
+        if state.running is None:
+            return
+        params, future = state.running
+        key = params_key(params)
+        # An executor that answered with an error of its own was not taken down.
+        self._losses[key] += not (future.done() and isinstance(future.exception(), SpocError))
+        if self._losses[key] < _MAX_LOSSES:
+            self._owed.add(key)
+            self._returned.appendleft(params)
+        else:
+            message = f"{_MAX_LOSSES} Dask workers were lost, each while it ran this candidate."
+            yield FinishedTrial(params, TrialFailed(TrialStatus.CRASHED, message), state.executor.name)
+
+    # Placing and starting work.
+
+    def _emptiest_with_room(self) -> ExecutorState | None:
+        is_alone = self._pool.has_one_executor
+        # A lone executor compiles while it gets ready. One of many might keep candidates from those that are.
+        able = [state for state in self._present if state.is_ready or is_alone]
+        if self._lacks_reference:
+            able = [state for state in able if state.pending] or able[:1]
+        max_pending = min(max(self._trials_per_round, _MIN_PENDING), max(_MAX_PENDING, 2 * len(able)))
+        # Every executor gets one whatever the limit, so a place is kept for each that has none yet.
+        if not is_alone and sum(max(state.pending, 1) for state in self._present) >= max_pending:
+            able = [state for state in able if not state.pending]
+        return min((state for state in able if state.has_room), key=lambda state: state.pending, default=None)
+
+    def _prepare(self, state: ExecutorState, params: Params) -> Future[None]:
+        key = params_key(params)
+        if key not in state.prepared:
+            try:
+                plan = self._tunable.plan(self._pool.device, params)
+                state.prepared[key] = self._in_background(state.executor.prepare, key, plan, self._options_for(state))
+            except SpocError as error:
+                state.prepared[key] = Future()
+                state.prepared[key].set_exception(TrialFailed(TrialStatus.LAUNCH_ERROR, str(error)))
+                self._changed.set()
+        return state.prepared[key]
+
+    def _start_step(self, state: ExecutorState, candidates: Sequence[Params], step: Callable[[], T]) -> Future[T]:
+        """Runs the step once the candidates are compiled.
+
+        With no reference, an executor that joins or resumes a run first repeats the candidate that the others
+        compare with.
+        """
+        reference = None if self._tunable.is_verified or state.has_reference else self._first_ok
+        needed = [self._prepare(state, params) for params in ([] if reference is None else [reference])]
+        needed += [self._prepare(state, params) for params in candidates]
+        options = self._options_for(state)
+
+        def run() -> T:
+            concurrent.futures.wait(needed)
+            outcome = None if reference is None else self.trial(state, reference, options)
+            if isinstance(outcome, TrialFailed) and not self._pool.has_one_executor:
+                raise TuningError(f"{format_params(reference or {})} worked before, and fails here. {outcome.message}")
+            return step()
+
+        return self._in_background(run)
+
+    def _in_background(self, function: Callable[..., T], *args: Any) -> Future[T]:
+        future = in_background(function, *args)
+        future.add_done_callback(lambda _: self._changed.set())
+        return future

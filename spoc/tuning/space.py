@@ -96,7 +96,8 @@ class Space:
     """Values for each parameter, and constraints on their combinations.
 
     A constraint is an expression, or a function of the dict of parameters. `constants` are further names
-    that constraints can read.
+    that constraints can read. A `Strategy` may work with points: a point is a combination as a tuple, which
+    holds the position of each parameter's value.
     """
 
     def __init__(
@@ -108,7 +109,9 @@ class Space:
         if not isinstance(params, Mapping):
             raise ArgumentTypeError(f'params must be a dict such as {{"BLOCK": [64, 128]}}, not {params!r}.')
         self.params = {name: _distinct_values(name, values) for name, values in params.items()}
-        self._names, self._values = tuple(self.params), tuple(self.params.values())
+        """Each parameter's distinct values, in order."""
+        self._names = tuple(self.params)
+        self._values = tuple(self.params.values())
         self._positions = [{value: position for position, value in enumerate(values)} for values in self._values]
         self._constants = dict(constants or {})
         self._rows: dict[Point, None] | None = None
@@ -141,32 +144,35 @@ class Space:
         return Expression(text, [*self._names, *plain])
 
     def __contains__(self, params: object) -> bool:
-        point = self._point_of(params) if isinstance(params, Mapping) else None
-        return point is not None and self._allows(point)
+        point = self.point_of(params) if isinstance(params, Mapping) else None
+        return point is not None and self.allows(point)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Every valid combination, in order."""
-        return map(self._params_of, self._rows if self._rows is not None else self._walk(None, math.inf))
+        return map(self.params_of, self._rows if self._rows is not None else self._walk(None, math.inf))
 
     def sample(self, rng: random.Random) -> dict[str, Any]:
         """A valid combination, at random."""
-        return self._params_of(self._sample(rng, _MAX_STEPS_TO_FIND_ONE) or self._first)
+        return self.params_of(self.sample_point(rng, _MAX_STEPS_TO_FIND_ONE) or self.first_point)
 
-    def _params_of(self, point: Point) -> dict[str, Any]:
+    def params_of(self, point: Point) -> dict[str, Any]:
+        """The combination at a point."""
         return {name: values[at] for name, values, at in zip(self._names, self._values, point, strict=True)}
 
-    def _point_of(self, params: Params) -> Point | None:
+    def point_of(self, params: Params) -> Point | None:
+        """A combination's point, valid or not. None if it has a name or a value that the space lacks."""
         try:
             point = tuple(positions[params[name]] for name, positions in zip(self._names, self._positions, strict=True))
         except (KeyError, TypeError):
             return None
         return point if len(params) == len(point) else None
 
-    def _allows(self, point: Point) -> bool:
+    def allows(self, point: Point) -> bool:
+        """Whether a point meets the constraints."""
         return point in self._rows if self._rows is not None else self._broken_by(point) is None
 
     def _broken_by(self, point: Point) -> Callable[[Any], Any] | None:
-        params = WithExtras(self._params_of(point), self._constants)
+        params = WithExtras(self.params_of(point), self._constants)
         for constraint in self._constraints:
             try:
                 if not constraint(params):
@@ -204,7 +210,7 @@ class Space:
 
         def descend(point: Point, constraints: list[Callable[[Any], Any]]) -> Iterator[Point]:
             if len(point) == len(self._names):
-                if not constraints or self._allows(point):
+                if not constraints or self.allows(point):
                     yield point
                 return
             name, values = self._names[len(point)], self._values[len(point)]
@@ -219,8 +225,8 @@ class Space:
         return descend((), self._constraints)
 
     @functools.cached_property
-    def _listed(self) -> Sequence[Point] | None:
-        """Every valid point, if listing them is quick."""
+    def points(self) -> Sequence[Point] | None:
+        """Every valid point, or None if there are too many to list quickly. Do not change it."""
         if self._rows is not None:
             return list(self._rows)
         try:
@@ -228,9 +234,10 @@ class Space:
         except _Undecided:
             return None
 
-    def _sample(self, rng: random.Random, max_steps: int) -> Point | None:
-        if self._listed is not None:
-            return rng.choice(self._listed) if self._listed else None
+    def sample_point(self, rng: random.Random, max_steps: int) -> Point | None:
+        """A valid point, at random. None if about `max_steps` choices of a value led to none."""
+        if self.points is not None:
+            return rng.choice(self.points) if self.points else None
         # Many short walks, since one bad early choice can hide a vast dead end.
         per_walk = _MAX_STEPS_PER_SAMPLE + sum(map(len, self._values))
         for _ in range(max(max_steps // per_walk, 1)):
@@ -241,14 +248,14 @@ class Space:
         return None
 
     @functools.cached_property
-    def _first(self) -> Point:
+    def first_point(self) -> Point:
         """The first valid point; any valid point if the first lies too deep."""
         if self._rows is not None:
             return next(iter(self._rows))
         try:
             found = next(self._walk(None, _MAX_STEPS_TO_LIST), None)
         except _Undecided:
-            found = self._sample(random.Random(0), _MAX_STEPS_TO_FIND_ONE)
+            found = self.sample_point(random.Random(0), _MAX_STEPS_TO_FIND_ONE)
         if found is None:
             rng = random.Random(0)
             points = [tuple(rng.randrange(len(values)) for values in self._values) for _ in range(200)]
@@ -258,6 +265,20 @@ class Space:
                 f"{', '.join(culprits)}. Loosen a constraint, or add values."
             )
         return found
+
+
+def checked_default(space: Space, default: Params) -> dict[str, Any]:
+    point = space.point_of(default) if isinstance(default, Mapping) else None
+    if point is None:
+        raise ArgumentError(f"default={default!r} must give each of {', '.join(space.params)} one of its values.")
+    if broken := space._broken_by(point):
+        raise ArgumentError(f"default={default!r} breaks the constraint {space._describe(broken)}. Choose another.")
+    return space.params_of(point)
+
+
+def constraint_texts(space: Space) -> list[str | None]:
+    """Each constraint's text, or None for a function."""
+    return [getattr(constraint, "text", None) for constraint in space._constraints]
 
 
 def _shuffled(count: int, rng: random.Random) -> Iterator[int]:

@@ -1,57 +1,82 @@
 """Checks a stored winner against other data, in a worker, without timing anything."""
 
+import contextlib
 import threading
 from collections.abc import Sequence
-from pathlib import Path
+from typing import cast
 
-from spoc.device import Device
 from spoc.errors import ArgumentError
-from spoc.tuning.executors.process import WorkerProcess
+from spoc.log import log
+from spoc.text import first_line
+from spoc.tuning.config import FIRST_TIMEOUT_SECS, TuningConfig
+from spoc.tuning.executors.base import ExecutorSpec
+from spoc.tuning.executors.pool import ExecutorPool
 from spoc.tuning.messages import TrialFailed, TrialOptions, Workload
-from spoc.tuning.problems.problem import Problem
-from spoc.tuning.records import Params
+from spoc.tuning.problems.spec import ProblemSpec
+from spoc.tuning.records import Params, format_params
+from spoc.tuning.scheduler import Scheduler
 
 _IDLE_SECS = 30.0
 
 
 class WinnerVerifier:
-    """Its worker stays for a while, since starting one takes far longer than a check."""
+    """Tells whether a winner is right for values or sizes that it was not tuned on.
 
-    def __init__(self, device: Device, cache_dir: Path, timeout_secs: float) -> None:
-        self._device, self._cache_dir = device, cache_dir
-        self._options = TrialOptions(warmups=0, samples=0, timeout_secs=timeout_secs)
+    Its worker stays for a while after a check, since starting one takes far longer. A Dask worker is sent its
+    workload only once, so on a cluster a verifier serves one check and is then closed.
+    """
+
+    def __init__(self, pool: ExecutorPool, config: TuningConfig) -> None:
+        self._pool = pool
+        self._options = TrialOptions(warmups=0, samples=0, timeout_secs=config.trial_timeout_secs or FIRST_TIMEOUT_SECS)
         self._lock = threading.RLock()
-        self._worker: WorkerProcess | None = None
-        self._dismissal: threading.Timer | None = None
+        self._opened: contextlib.ExitStack | None = None
+        self._idle_timer: threading.Timer | None = None
+        self._workload: Workload | None = None
 
-    def passes(self, problem: Problem, workload: Workload, candidates: Sequence[Params]) -> bool:
-        """With no reference, the first candidate serves as one."""
+    def passes(self, problem: ProblemSpec, workload: Workload, candidates: Sequence[Params]) -> bool:
+        """Whether all of the candidates are right. With no reference, the first serves as one."""
         with self._lock:
-            if self._dismissal:
-                self._dismissal.cancel()
-            has_passed = False
+            if self._idle_timer:
+                self._idle_timer.cancel()
+            subject = f"{problem.tunable.name}: the stored winner {format_params(candidates[-1])}".rstrip()
             try:
-                plans = [problem._tunable.candidate(self._device, params) for params in candidates]
-                if self._worker is None or not self._worker.is_alive:
-                    self.close()
-                    self._worker = WorkerProcess(self._device, self._cache_dir)
-                self._worker.call("check", workload, plans, self._options)
-                has_passed = True
-            except (TrialFailed, ArgumentError):
-                pass
-            finally:
-                if not has_passed:  # it may have written anywhere, or still be running
-                    self.close()
-            if has_passed:
-                self._dismissal = threading.Timer(_IDLE_SECS, self.close)
-                self._dismissal.daemon = True
-                self._dismissal.start()
-            return has_passed
+                self._check(problem, workload, candidates)
+            except BaseException as error:
+                self.close()  # it may have written anywhere, or still be running
+                if not isinstance(error, TrialFailed | ArgumentError):
+                    raise
+                reason = error.message if isinstance(error, TrialFailed) else str(error)
+                log(f"{subject} failed its check on new data. {first_line(reason)}")
+                return False
+            log(f"{subject} passed its check on new data.")
+            self._idle_timer = threading.Timer(_IDLE_SECS, self.close)
+            self._idle_timer.daemon = True
+            self._idle_timer.start()
+            return True
+
+    def _check(self, problem: ProblemSpec, workload: Workload, candidates: Sequence[Params]) -> None:
+        plans = [problem.tunable.plan(self._pool.device, params) for params in candidates]
+        self._workload = workload
+        try:
+            if self._opened is None:
+                spec = ExecutorSpec(
+                    workload=lambda: cast(Workload, self._workload),
+                    is_function=problem.tunable.is_function,
+                    candidates=len(plans),
+                    is_check_only=True,
+                )
+                self._opened = contextlib.ExitStack()
+                self._opened.enter_context(self._pool.open(spec))
+            scheduler = Scheduler(problem, self._pool, lambda _: self._options)
+            scheduler.run_on_one([], lambda state: state.executor.check(plans, self._options))
+        finally:
+            self._workload = None  # it can be large
 
     def close(self) -> None:
         with self._lock:
-            if self._dismissal:
-                self._dismissal.cancel()
-            if self._worker:
-                self._worker.stop()
-            self._worker = self._dismissal = None
+            if self._idle_timer:
+                self._idle_timer.cancel()
+            if self._opened:
+                self._opened.close()
+            self._opened = self._idle_timer = None

@@ -12,6 +12,7 @@ from spoc.compiler.source import read_source
 from spoc.protocol import Language
 from spoc.tuning.formats import cuda_source, load_problem, read_results
 from spoc.tuning.formats.compiler_flags import read_flags
+from spoc.tuning.problems.problem import spec_of
 from tests.support import SAMPLES
 
 pytestmark = pytest.mark.untimed
@@ -207,8 +208,8 @@ def cuda_t1(tmp_path):
 
 
 def test_a_t1_symbol_is_no_argument(cuda_t1):
-    assert cuda_t1._tunable.arguments == "float32[1000], float32[1000], 1000"
-    assert "weights[2 * 2] = {2.0f, 2.0f, 2.0f, 2.0f};" in cuda_t1._tunable.launch(cuda_t1.default).source.text
+    assert spec_of(cuda_t1).tunable.arguments == "float32[1000], float32[1000], 1000"
+    assert "weights[2 * 2] = {2.0f, 2.0f, 2.0f, 2.0f};" in spec_of(cuda_t1).tunable.launch(cuda_t1.default).source.text
 
 
 def test_cuda_t1_with_a_symbol(cuda, cuda_t1):

@@ -15,6 +15,7 @@ from spoc.ops.core.catalogue import case_for, definitions, problem_for
 from spoc.ops.core.plan_builder import builder_for
 from spoc.ops.core.ranking import candidates_of
 from spoc.ops.core.switching import kernel_target_for
+from spoc.tuning.description import describe
 from spoc.tuning.storage.keys import describe_run
 
 pytestmark = pytest.mark.untimed
@@ -127,7 +128,9 @@ def test_an_operation_can_be_tuned_under_fast_math_and_its_winner_is_dumped(one_
 def test_only_keys_that_can_change_an_operations_winner_are_in_its_key(one_device):
     def key(config):
         with PassContext(config):
-            return describe_run(one_device, problem_for(one_device, "softmax", (64, 1024))).problem_key
+            return describe_run(
+                describe(one_device), problem_for(describe(one_device), "softmax", (64, 1024))
+            ).problem_key
 
     harmless = {Key.TIR_ENABLE_DEBUG: True, Key.TL_CONFIG_INDEX_BITWIDTH: 32, Key.TL_DISABLE_WGMMA: True}
     acting = [{Key.TL_ENABLE_FAST_MATH: True}, {Key.TL_CONFIG_INDEX_BITWIDTH: 64}, {Key.TIR_DISABLE_VECTORIZE: True}]

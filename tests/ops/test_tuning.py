@@ -33,8 +33,8 @@ def test_an_operation_runs_its_tuned_winner(one_device, new_tuner, monkeypatch, 
     (shape, call), tuner = CALLS[operation], new_tuner(one_device, max_trials=3, min_improvement_threshold=0)
     winner = tuner.tune_operation(operation, shape, "bfloat16")
     assert (winner.operation, winner.estimated_time_us > 0) == (operation, True)
-    (run,) = tuner._store.runs()
-    assert [trial.status for trial in tuner._store.trials(run)] == ["ok"] * 3
+    (run,) = tuner._engine.store.runs()
+    assert [trial.status for trial in tuner._engine.store.trials(run)] == ["ok"] * 3
 
     asked, choose = [], plan_cache.PlanCache.choose
 

@@ -33,9 +33,9 @@ GOOD, WILD, ENDLESS, SYNTAX, HUGE_BLOCK, HALF, PAST_END, BEFORE_START, SPOILS_IN
 ALSO_GOOD = 9
 
 
-def problem(faults=(GOOD,), work=(1,), n=1024, **options):
+def problem(faults=(GOOD,), work=(1,), n=1024, y=None, **options):
     """`y += x`. WORK makes a candidate slower, and FAULT breaks it."""
-    y = np.random.default_rng(n).random(n, np.float32)
+    y = np.random.default_rng(n).random(n, np.float32) if y is None else y
     x = np.full(n, 0.5, np.float32)
     options = {"source": SOURCE, "expected": {0: y + x}, "grid": f"cdiv({n}, 64)", **options}
     options.setdefault("block", lambda p: 1 << 20 if p["FAULT"] == HUGE_BLOCK else 64)

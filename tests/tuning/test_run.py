@@ -357,7 +357,7 @@ def test_a_candidate_that_tunes_gets_an_error_and_not_a_deadlock(one_device, new
 
 
 def test_slow_candidates_are_told_apart_in_few_rounds(one_device, new_tuner, monkeypatch):
-    monkeypatch.setattr("spoc.tuning.run._FINAL_SECS", (1e-6, 1e-6))
+    monkeypatch.setattr("spoc.tuning.finals._FINAL_SECS", (1e-6, 1e-6))
     result = new_tuner(one_device).tune(problem(work=[2000, 1]))
     assert (result.best.params["WORK"], len(result.best.samples_ms), result.ties) == (1, 1, ())
     assert "winner" in str(result).splitlines()[1]

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import spoc
+from spoc.tuning.description import describe
+from spoc.tuning.problems.problem import spec_of
 from spoc.tuning.storage import exports
 from spoc.tuning.storage.database import FILE_NAME, Store
 from spoc.tuning.storage.keys import describe_run
@@ -27,7 +29,7 @@ def contents(store):
 
 def test_anything_that_can_change_the_answer_changes_the_key(one_device, tmp_path):
     def key(changed, device=one_device):
-        return describe_run(device, changed).key
+        return describe_run(describe(device), spec_of(changed)).key
 
     def twin(**changes):
         return spoc.Device(one_device.backend, one_device._index, attrs.evolve(one_device.info, **changes))
@@ -119,7 +121,7 @@ def test_a_store_that_cannot_be_written_warns_once_and_loses_nothing(
     large, tuner = problem(), new_tuner(one_device)
     with monkeypatch.context() as patch:
         patch.setattr(sqlite3, "connect", connect)
-        patch.setattr(type(large._tunable), "arguments", "long enough to need a new page " * 300)
+        patch.setattr(type(spec_of(large).tunable), "arguments", "long enough to need a new page " * 300)
         with pytest.warns(spoc.SpocWarning, match="Cannot write") as caught:
             tuner.tune(large)
         assert (len(caught), tuner.tune(large).from_cache, tuner.get_statistics().total_cached_configs) == (1, True, 2)
@@ -148,10 +150,10 @@ def test_users_text_stays_text(tmp_path):
 def test_clear_cache_clears_only_this_device(one_device, new_tuner):
     tuner = new_tuner(one_device)
     ((run, trials),) = sample_results()
-    ours = attrs.evolve(describe_run(one_device, problem()), finalists=run.finalists, driver="older")
-    tuner._store.save_all([(attrs.evolve(run, device_name="Another"), trials), (ours, trials)], replace=False)
+    ours = attrs.evolve(describe_run(describe(one_device), spec_of(problem())), finalists=run.finalists, driver="older")
+    tuner._engine.store.save_all([(attrs.evolve(run, device_name="Another"), trials), (ours, trials)], replace=False)
     tuner.clear_cache()
-    assert [stored.device_name for stored in tuner._store.runs()] == ["Another"]
+    assert [stored.device_name for stored in tuner._engine.store.runs()] == ["Another"]
 
 
 def test_an_export_carries_a_winner_to_another_store_and_driver(one_device, new_tuner, tmp_path):

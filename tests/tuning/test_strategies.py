@@ -33,7 +33,7 @@ def test_a_space_holds_exactly_the_valid_combinations(a, b, c, texts, as_text, i
     valid = [params for params in every if all(CONSTRAINTS[text](params) for text in texts)]
     space = Space({"a": a, "b": b, "c": c}, texts if as_text else [CONSTRAINTS[text] for text in texts])
     if is_huge:
-        space._listed = None
+        space.points = None
     assert list(space) == valid == [params for params in every if params in space]
     rng = random.Random(0)
     if not valid:

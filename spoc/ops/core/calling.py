@@ -12,7 +12,8 @@ from spoc.compiler.pass_context import PassContext
 from spoc.device import stream_for
 from spoc.errors import ArgumentError, ArgumentTypeError, UnsupportedError, WrongDeviceError
 from spoc.memory import Buffer, MemoryKind, empty
-from spoc.memory.borrowing import Loan, device_of, is_borrowed
+from spoc.memory.borrowing import Loan, device_of
+from spoc.memory.raw import may_overlap
 from spoc.ops.core.case import ITEM_BYTES, Case, Shape
 from spoc.ops.core.kernel_target import WELL_ALIGNED
 from spoc.ops.core.plan_builder import builder_for
@@ -20,7 +21,8 @@ from spoc.ops.core.plan_cache import PlanCache
 from spoc.ops.core.problem import check_can_tune, problem_of
 from spoc.ops.core.switching import kernel_target_for
 from spoc.protocol import DeviceInfo, Feature
-from spoc.tuning import Problem
+from spoc.tuning.description import describe
+from spoc.tuning.problems.spec import ProblemSpec
 
 
 @functools.cache
@@ -41,15 +43,6 @@ def is_number(value: Any) -> bool:
     if isinstance(value, np.generic | np.ndarray):
         return value.ndim == 0 and (value.dtype.kind in "biuf" or value.dtype.name == "bfloat16")
     return isinstance(value, numbers.Real)
-
-
-def _may_overlap(one: Buffer, other: Buffer) -> bool:
-    """Another library's view of a buffer has a history of its own, so only an address can tell."""
-    if one._history is other._history or not (one._lease and other._lease):
-        return one._overlaps(other)
-    if isinstance(one._region, int) and isinstance(other._region, int):
-        return one._region < other._region + other.num_bytes and other._region < one._region + one.num_bytes
-    return any(is_borrowed(view) and owner._lease.block.is_shared for view, owner in ((one, other), (other, one)))  # type: ignore[union-attr]
 
 
 class Call:
@@ -124,7 +117,7 @@ class Call:
         if out.shape != shape:
             raise ArgumentError(f"{self._name}: out must have shape {shape}, not {out.shape}.")
         out._require_writable(f"{self._name}: out")
-        if not any(operand is not None and _may_overlap(out, operand) for operand in self.operands):
+        if not any(operand is not None and may_overlap(out, operand) for operand in self.operands):
             return out
         self._staged = empty(self.device, shape, out.dtype, stream=self.stream)
         if is_read:
@@ -138,14 +131,14 @@ class Call:
         device, context = self.device, PassContext.current()
         alignments = tuple(math.gcd(getattr(arg, "_start", 0), WELL_ALIGNED) for arg in args)
 
-        def describe() -> Problem:
+        def as_problem() -> ProblemSpec:
             if self._tune:
-                check_can_tune(device, case)
-            return problem_of(device, case)
+                check_can_tune(device.info, case)
+            return problem_of(describe(device), case)
 
         plan = device._part(PlanCache).choose(
             (case, alignments, context),
-            describe,
+            as_problem,
             lambda params: builder_for(case, kernel_target_for(device.info, context, alignments), params).plan,
             self._tuner,
             self._tune,

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from spoc.checks import whole_number
-from spoc.device import Device
 from spoc.errors import ArgumentError
 from spoc.memory.dtypes import device_dtype
 from spoc.ops.core.calling import check_dtype
 from spoc.ops.core.case import Case, Definition
 from spoc.ops.core.problem import check_can_tune, problem_of
 from spoc.protocol import DeviceInfo
-from spoc.tuning import Problem
+from spoc.tuning.description import DeviceDescription
+from spoc.tuning.problems.spec import ProblemSpec
 
 
 @functools.cache
@@ -59,7 +59,7 @@ def case_for(info: DeviceInfo, operation: Any, input_shape: Any, dtype: Any) -> 
     return definition.case_for(shape, check_dtype(definition.name, info, device_dtype(dtype)))
 
 
-def problem_for(device: Device, operation: Any, input_shape: Any, dtype: Any = "float32") -> Problem:
+def problem_for(device: DeviceDescription, operation: Any, input_shape: Any, dtype: Any = "float32") -> ProblemSpec:
     case = case_for(device.info, operation, input_shape, dtype)
-    check_can_tune(device, case)
+    check_can_tune(device.info, case)
     return problem_of(device, case)

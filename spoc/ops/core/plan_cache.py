@@ -11,10 +11,11 @@ from spoc import options
 from spoc.bounded import put_bounded
 from spoc.compiler.plan import LoadedPlan, Plan
 from spoc.device import Device, Stream
-from spoc.errors import ArgumentTypeError, WrongDeviceError
+from spoc.errors import WrongDeviceError
 from spoc.ops.core.switching import load_shown
-from spoc.tuning import Problem, TuningConfig
-from spoc.tuning.engine import Engine
+from spoc.tuning import TuningConfig
+from spoc.tuning.engine import Engine, TuneRequest, engine_of
+from spoc.tuning.problems.spec import ProblemSpec
 from spoc.tuning.records import Params
 
 _MAX_REMEMBERED = 1024
@@ -23,6 +24,8 @@ _POLL_SECS = 1.0
 
 
 class _CachedPlan(NamedTuple):
+    """What one kind of call runs. It holds until the store changes, or it is time to look there again."""
+
     params: Params
     plan: LoadedPlan
     is_tuned: bool
@@ -40,24 +43,24 @@ class PlanCache:
         self._lock = threading.Lock()
 
     def engine(self, tuner: object) -> Engine:
+        """The engine that a `tuner=` argument means on this device."""
         if tuner is None:
             folder = options.default_cache_dir()
             if folder not in self._default_engines:
-                self._default_engines[folder] = Engine(self._device, TuningConfig(cache_dir=folder))
+                self._default_engines[folder] = Engine(TuningConfig(cache_dir=folder), self._device)
             return self._default_engines[folder]
-        if not isinstance(tuner, Engine):
-            raise ArgumentTypeError(f"tuner must be a KernelTuner, not {type(tuner).__name__}.")
-        if tuner.device is not self._device:
+        engine = engine_of(tuner)
+        if engine.device is not self._device:
             raise WrongDeviceError(
-                f"The tuner is for another device, {tuner.device.id}, and the buffers are on {self._device.id}. "
+                f"The tuner is for another device, {engine.device.id}, and the buffers are on {self._device.id}. "
                 "Use KernelTuner.for_backend(buffer.device)."
             )
-        return tuner
+        return engine
 
     def choose(
         self,
         call: Hashable,
-        describe: Callable[[], Problem],
+        as_problem: Callable[[], ProblemSpec],
         plan: Callable[[Params], Plan],
         tuner: object,
         tune: bool,
@@ -66,13 +69,13 @@ class PlanCache:
         engine = self.engine(tuner)
         key, now = (call, engine.config.cache_dir, engine.config.min_improvement_threshold), time.monotonic()
         last = self._plans.get(key)
-        if last and last.generation == engine._store.generation and now < last.look_again_at and last.is_tuned >= tune:
+        if last and last.generation == engine.store.generation and now < last.look_again_at and last.is_tuned >= tune:
             return last.plan
-        problem, generation = describe(), engine._store.generation
+        problem, generation = as_problem(), engine.store.generation
         stored = (
-            engine._tune(problem, stream=stream).best.params
+            engine.tune(TuneRequest(problem=problem, stream=stream)).best.params
             if tune and engine.config.enable_tuning
-            else engine._stored_params(problem)
+            else engine.stored_params(problem)
         )
         params = stored or problem.default
         loaded = (

@@ -11,10 +11,8 @@ from numpy.typing import NDArray
 
 from spoc.checking.tolerance import Tolerance
 from spoc.compiler.kernel import as_dim3
-from spoc.compiler.options import flags_of
 from spoc.compiler.pass_context import PassContext
-from spoc.compiler.plan import Plan
-from spoc.device import Device, compiler_of
+from spoc.compiler.plan import LoadedPlan, Plan
 from spoc.errors import OutOfMemoryError
 from spoc.memory.dtypes import device_dtype
 from spoc.memory.pool import check_fits
@@ -24,10 +22,12 @@ from spoc.ops.core.operation import KernelParams, Operation
 from spoc.ops.core.plan_builder import builder_for
 from spoc.ops.core.ranking import space_and_first_candidates
 from spoc.ops.core.switching import identity_of, kernel_target_for, load_shown, warn_for_operation
-from spoc.protocol import DeviceKind, Flag
+from spoc.protocol import DeviceInfo, DeviceKind, Flag
 from spoc.text import format_bytes
-from spoc.tuning import Problem, Trial
+from spoc.tuning import Trial
+from spoc.tuning.description import DeviceDescription, require_local
 from spoc.tuning.messages import KernelWorkload, Output
+from spoc.tuning.problems.spec import ProblemSpec
 
 # OpenCL's fast math allows this much.
 _FAST_MATH_ERROR = 2**-10
@@ -38,17 +38,23 @@ def _typical(values: NDArray[Any]) -> float:
 
 
 class TunableOperation:
-    is_verified, is_callable = True, False
+    """The `Tunable` of one case of a built-in operation. NumPy gives its reference."""
+
+    is_verified = True
+    is_function = False
 
     def __init__(self, case: Case, target: KernelTarget, default: Params, options: list[Any]) -> None:
-        self.case, self.target, self._default, self._options = case, target, default, options
+        self.case = case
+        self.target = target
+        self._default = default
+        self._options = options
         self.name = self.operation = str(case.operation)
         self.arguments = case.label
 
-    def family(self, device: Device) -> object:
+    def family(self, device: DeviceDescription) -> object:
         return [builder_for(self.case, self.target, self._default).main.source.text, self.case.dtype]
 
-    def identity(self, device: Device) -> object:
+    def identity(self) -> object:
         return [self.arguments, *self._options]
 
     def geometry(self, params: Params) -> dict[str, Any]:
@@ -56,7 +62,7 @@ class TunableOperation:
         block = as_dim3("block", main.block, 1)
         return {"block_size": block, "grid_size": as_dim3("grid", main.grid, 0), "threads_per_block": math.prod(block)}
 
-    def candidate(self, device: Device, params: Params) -> Plan:
+    def plan(self, device: DeviceDescription, params: Params) -> Plan:
         return builder_for(self.case, self.target, params).plan
 
     def workload(self) -> KernelWorkload:
@@ -68,8 +74,8 @@ class TunableOperation:
         output = Output(shape=self.case.shapes[0], dtype=device_dtype(self.case.dtype))
         return KernelWorkload(args=(output, *inputs), expected={0: expected}, tolerance=tolerance)
 
-    def loader(self, device: Device, params: Params, cache_dir: Path) -> Callable[[], Callable[..., Any]]:
-        return functools.partial(load_shown, device, self.candidate(device, params), cache_dir)
+    def loader(self, device: DeviceDescription, params: Params, cache_dir: Path) -> Callable[[], Callable[..., Any]]:
+        return functools.partial(_load, device, self.plan(device, params), cache_dir)
 
     def kernel_params(self, winner: Trial) -> KernelParams:
         name: Any = self.operation
@@ -82,23 +88,27 @@ class TunableOperation:
         )
 
 
-def problem_of(device: Device, case: Case) -> Problem:
-    """Under the current `PassContext`."""
+def _load(device: DeviceDescription, plan: Plan, cache_dir: Path) -> LoadedPlan:
+    return load_shown(require_local(device), plan, cache_dir)
+
+
+def problem_of(device: DeviceDescription, case: Case) -> ProblemSpec:
+    """The problem of tuning a case, under the current `PassContext`."""
     context = PassContext.current()
-    warn_for_operation(case, device.info, context, flags_of(compiler_of(device)))
+    warn_for_operation(case, device.info, context, device.flags)
     case, target = case.as_tuned(), kernel_target_for(device.info, context)
     space, first_candidates = space_and_first_candidates(case, target)
     tunable = TunableOperation(case, target, first_candidates[0], identity_of(case, device.info, context))
-    return Problem._of(tunable, space, first_candidates)
+    return ProblemSpec(tunable, space, first_candidates)
 
 
-def check_can_tune(device: Device, case: Case) -> None:
+def check_can_tune(info: DeviceInfo, case: Case) -> None:
     sizes = [case.item_bytes * math.prod(shape) for shape in case.shapes]
-    check_fits(device, max(sizes), "An operand")
+    check_fits(info, max(sizes), "An operand")
     # A CPU device shares its memory with the host's copies, which checking needs.
-    needed = sum(sizes) * (5 if device.info.kind is DeviceKind.CPU else 1)
-    if needed > device.info.total_memory:
+    needed = sum(sizes) * (5 if info.kind is DeviceKind.CPU else 1)
+    if needed > info.total_memory:
         raise OutOfMemoryError(
             f"Tuning {case.operation} {case.label} needs {format_bytes(needed)}, which does not fit in the "
-            f"{format_bytes(device.info.total_memory)} of {device.id}. Use a smaller size."
+            f"{format_bytes(info.total_memory)} of {info.id}. Use a smaller size."
         )

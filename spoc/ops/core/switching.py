@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from spoc.compiler.options import lowered, options_of, warn_of_idle_keys
-from spoc.compiler.pass_context import PassContext
+from spoc.compiler.pass_context import PassContext, without_options
 from spoc.compiler.pass_keys import PassConfigKey as Key
 from spoc.compiler.plan import LoadedPlan, Plan, load_plan
 from spoc.device import Device
@@ -70,7 +70,7 @@ def _idle_switches(case: Case, info: DeviceInfo, keys: tuple[Key, ...]) -> dict[
 def identity_of(case: Case, info: DeviceInfo, context: PassContext) -> list[Any]:
     """What of a context can change the winner. Line information must not, or a profiler would see another kernel."""
     idle = [*_idle_switches(case, info, tuple(context.config)), Key.TIR_ENABLE_DEBUG] if context.config else []
-    target = kernel_target_for(info, context._without(idle))
+    target = kernel_target_for(info, without_options(context, idle))
     bits = 64 if case.reach >= 2**31 else target.switches.index_bits or 32
     switches, options = attrs.evolve(target.switches, index_bits=bits), attrs.evolve(target.options, index_bits=32)
     return [attrs.asdict(switches), *options.identity]

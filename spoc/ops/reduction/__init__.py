@@ -10,6 +10,7 @@ import numpy as np
 from attrs import frozen
 
 from spoc.errors import ArgumentError, ArgumentTypeError
+from spoc.memory.raw import fill_bytes
 from spoc.ops.core.calling import Call
 from spoc.ops.core.case import ANY_RANK, ROUNDING, Case, Definition, Example, KernelVariant, Shape, repeated, times
 from spoc.ops.core.kernel_target import KernelTarget
@@ -106,7 +107,7 @@ def reduce(
         if length:
             call.run(Reduction(outer=outer, length=length, inner=inner, kind=op, dtype=call.dtype), y, x)
         else:
-            y._fill_bytes(0 if op == "sum" else _ALL_ONES, call.stream)
+            fill_bytes(y, 0 if op == "sum" else _ALL_ONES, call.stream)
     return call.result
 
 

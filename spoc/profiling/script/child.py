@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 import attrs
 
+from spoc.log import log_to_stderr
 from spoc.profiling import listening, pending
 from spoc.profiling.batch import Batch
 from spoc.profiling.device_record import describe_device
@@ -98,7 +99,9 @@ class _Sender:
         self.give_up()
 
 
-def start(pipe: int, cupti: bool) -> None:
+def start(pipe: int, cupti: bool, verbose: bool) -> None:
+    if verbose:
+        log_to_stderr()
     if sys.platform == "win32":
         import msvcrt
 

@@ -13,11 +13,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from spoc.log import is_logging
 from spoc.profiling.batch import Batch
 from spoc.profiling.collector import Collector
 from spoc.profiling.device_record import DeviceRecord
 from spoc.profiling.profile import Profile
 from spoc.profiling.script import wire
+from spoc.text import describe_exit
 
 _STARTUP = Path(__file__).with_name("startup")
 # A signal to the whole group has reached the program too, so it gets time to show that.
@@ -60,7 +62,7 @@ def _start(arguments: Sequence[str], pipe: int, cupti: bool, env: Mapping[str, s
     earlier = os.environ.get("PYTHONPATH")
     settings = {
         "PYTHONPATH": os.pathsep.join(filter(None, (str(_STARTUP), earlier))),
-        "SPOC_PROFILE": json.dumps({"pipe": pipe, "cupti": cupti, "pythonpath": earlier}),
+        "SPOC_PROFILE": json.dumps({"pipe": pipe, "cupti": cupti, "verbose": is_logging(), "pythonpath": earlier}),
     }
     return subprocess.Popen(
         [sys.executable, *arguments], env={**os.environ, **env, **settings}, stdout=stdout, **inherit
@@ -115,8 +117,7 @@ def run_program(
         told, collector = receiver.told, receiver.collector
         notes = list(told.get("notes", ["The profiler did not start in the program. Python's message above says why."]))
         if code:
-            cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
-            notes.append(f"The program ended with {cause}.")
+            notes.append(f"The program ended with {describe_exit(code)}.")
         if "began" in told and "ended" not in told:
             notes.append("It did not shut down as usual, so its last events may be missing.")
         collector.began_ns = told.get("began", collector.began_ns)

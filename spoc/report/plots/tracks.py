@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from spoc.profiling import Profile
+from spoc.profiling.profile import timeline_of
 from spoc.report.plots.style import label, panels, unit_for
 from spoc.report.strips import COLOURS, GREY, colour_of, extent_ns, strips_of, titles_of
 
@@ -15,7 +16,7 @@ _MAX_STRIPS = 40
 
 
 def draw(profile: Profile) -> Figure | None:
-    timeline = profile._timeline
+    timeline = timeline_of(profile)
     if not len(timeline):
         return None
     every_strip, (first, last) = strips_of(timeline, _STEPS), extent_ns(timeline)

@@ -1,4 +1,4 @@
-"""Tunes some problems on each kind of device in a source.
+"""Tunes some problems on each kind of device that a source offers.
 
 A free device takes the next problem, since a search learns most when it runs alone. When none is left, it joins
 the smallest group of its kind.
@@ -15,11 +15,11 @@ from typing import Generic, NamedTuple, TypeVar
 
 from attrs import define
 
-from spoc.device import Device
 from spoc.errors import SpocError, SpocWarning, TuningError, UnavailableError
+from spoc.log import log
 from spoc.text import printable
 from spoc.tuning.background import in_background
-from spoc.tuning.config import TuningConfig
+from spoc.tuning.description import DeviceDescription
 from spoc.tuning.distributed import devices
 from spoc.tuning.distributed.devices import DeviceEntry, DeviceSource
 from spoc.tuning.distributed.group import DeviceGroup
@@ -31,23 +31,29 @@ _POLL_SECS = 0.05
 _END_TIMEOUT_SECS = 3.0
 
 
-class Outcome(NamedTuple, Generic[Task]):
+class TaskResult(NamedTuple, Generic[Task]):
+    """How one task ended on one kind of device."""
+
     task: Task
     label: str
-    device: Device
+    device: DeviceDescription
     result: TuningResult | SpocError
 
 
 @define(eq=False)
 class _Kind(Generic[Task]):
+    """One kind of device, and the tasks that it has not begun."""
+
     label: str
-    device: Device
+    device: DeviceDescription
     pending: deque[Task]
     last_seen: float
 
 
 @define(eq=False)
 class _Job(Generic[Task]):
+    """A task that a group of devices is tuning, on a thread of its own."""
+
     task: Task
     kind: _Kind[Task]
     group: DeviceGroup
@@ -55,14 +61,17 @@ class _Job(Generic[Task]):
 
 
 class Dispatcher(Generic[Task]):
+    """Gives each task, such as a suite's row, to a group of devices of each kind. `tune` does one task."""
+
     def __init__(
         self,
         source: DeviceSource,
-        config: TuningConfig,
         tasks: Sequence[Task],
         tune: Callable[[Task, DeviceGroup], TuningResult],
     ) -> None:
-        self._source, self._config, self._tasks, self._tune = source, config, tasks, tune
+        self._source = source
+        self._tasks = tasks
+        self._tune = tune
         self._kinds: dict[str, _Kind[Task]] = {}
         self._jobs: list[_Job[Task]] = []
         self._changed = threading.Event()
@@ -70,16 +79,16 @@ class Dispatcher(Generic[Task]):
 
     @property
     def total(self) -> int:
-        """It rises when another kind of device joins."""
+        """How many results there will be. It rises when another kind of device joins."""
         return len(self._tasks) * len(self._kinds)
 
-    def outcomes(self) -> Generator[Outcome[Task], None, None]:
+    def results(self) -> Generator[TaskResult[Task], None, None]:
         """One for each task and kind, as they end. Close the iterator, to end those still running."""
         try:
             while True:
                 self._changed.clear()
                 entries = self._source.entries()
-                self._take_note(entries)
+                self._update_devices(entries)
                 yield from self._finished()
                 yield from self._give_up(entries)
                 busy = {entry for job in self._jobs for entry in job.group.entries}
@@ -94,12 +103,12 @@ class Dispatcher(Generic[Task]):
                 job.group.end(TuningError("Tuning was interrupted."))
             concurrent.futures.wait([job.tuning for job in self._jobs], _END_TIMEOUT_SECS)
 
-    def _take_note(self, entries: Sequence[DeviceEntry]) -> None:
+    def _update_devices(self, entries: Sequence[DeviceEntry]) -> None:
         now, present = time.monotonic(), set(entries)
         for entry in entries:
-            if entry.kind not in self._kinds:
-                self._kinds[entry.kind] = _Kind(self._label(entry.device), entry.device, deque(self._tasks), now)
-            self._kinds[entry.kind].last_seen = now
+            if entry.device.key not in self._kinds:
+                self._kinds[entry.device.key] = _Kind(self._label(entry.device), entry.device, deque(self._tasks), now)
+            self._kinds[entry.device.key].last_seen = now
         for name, reason in self._source.left_out().items():
             self.leave_out(name, reason)
         for job in self._jobs:
@@ -110,15 +119,16 @@ class Dispatcher(Generic[Task]):
     def leave_out(self, name: str, reason: str) -> None:
         if name not in self.left_out:
             self.left_out[name] = reason
+            log(f"Left out {name}. {reason}")
             warnings.warn(printable(f"{name} was left out. {reason}"), SpocWarning, stacklevel=2)
 
-    def _label(self, device: Device) -> str:
+    def _label(self, device: DeviceDescription) -> str:
         info, taken = device.info, {kind.label for kind in self._kinds.values()}
         labels = [f"{info.name} ({device.backend})", f"{info.name} ({info.platform}, driver {info.driver})"]
         labels.append(f"{labels[-1]} #{len(taken) + 1}")
         return next(label for label in labels if label not in taken)
 
-    def _finished(self) -> Iterator[Outcome[Task]]:
+    def _finished(self) -> Iterator[TaskResult[Task]]:
         for job in [job for job in self._jobs if job.tuning.done()]:
             self._jobs.remove(job)
             try:
@@ -128,33 +138,33 @@ class Dispatcher(Generic[Task]):
             else:
                 for entry, reason in job.group.unfit.items():
                     self.leave_out(entry.name, reason)
-            yield Outcome(job.task, job.kind.label, job.kind.device, result)
+            yield TaskResult(job.task, job.kind.label, job.kind.device, result)
 
-    def _give_up(self, entries: Sequence[DeviceEntry]) -> Iterator[Outcome[Task]]:
+    def _give_up(self, entries: Sequence[DeviceEntry]) -> Iterator[TaskResult[Task]]:
         for key, kind in self._kinds.items():
             jobs = [job for job in self._jobs if job.kind is kind]
-            theirs = {entry for entry in entries if entry.kind == key}
+            theirs = {entry for entry in entries if entry.device.key == key}
             for job in jobs:
                 if theirs and theirs <= job.group.unfit.keys():
                     reasons = "".join(f"\n- {entry.name}: {reason}" for entry, reason in job.group.unfit.items())
                     job.group.end(TuningError(f"No {kind.label} can run this problem.{reasons}"))
             if time.monotonic() - kind.last_seen > devices.JOIN_TIMEOUT_SECS and not theirs:
                 error = UnavailableError(
-                    f"Every worker with {kind.label} was lost, and none came in {devices.JOIN_TIMEOUT_SECS:g} s.",
+                    f"Every Dask worker with {kind.label} was lost, and none came in {devices.JOIN_TIMEOUT_SECS:g} s.",
                     "The finished trials are stored. Start the workers again, and the same call resumes.",
                 )
                 for job in jobs:
                     job.group.end(error)
                 while kind.pending:
-                    yield Outcome(kind.pending.popleft(), kind.label, kind.device, error)
+                    yield TaskResult(kind.pending.popleft(), kind.label, kind.device, error)
 
     def _place(self, entry: DeviceEntry, entries: Sequence[DeviceEntry]) -> None:
-        kind = self._kinds[entry.kind]
+        kind = self._kinds[entry.device.key]
         in_the_way = [job for job in self._jobs if any(map(entry.disturbs, job.group.entries))]
         of_its_kind = sorted((job for job in self._jobs if job.kind is kind), key=lambda job: len(job.group.entries))
         # A problem that lost its last device comes before a new one.
         if kind.pending and not in_the_way and all(job.group.entries for job in of_its_kind):
-            task, group = kind.pending.popleft(), DeviceGroup(kind.device, kind.label, self._config)
+            task, group = kind.pending.popleft(), DeviceGroup(kind.device, kind.label)
             group.add(entry, entry.neighbours(entries))
             self._jobs.append(_Job(task, kind, group, tuning := in_background(self._tune, task, group)))
             tuning.add_done_callback(lambda _: self._changed.set())

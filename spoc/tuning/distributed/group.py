@@ -1,4 +1,4 @@
-"""The identical devices that tune one problem together. The dispatcher changes them while the contest runs."""
+"""The devices of one kind that tune one problem together."""
 
 import concurrent.futures
 import contextlib
@@ -7,36 +7,36 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from spoc.device import Device
+from spoc.log import log
 from spoc.tuning.background import in_background
-from spoc.tuning.config import FIRST_TIMEOUT_SECS, TuningConfig
+from spoc.tuning.description import DeviceDescription
 from spoc.tuning.distributed.devices import DeviceEntry
 from spoc.tuning.executors.base import Executor, ExecutorSpec
-from spoc.tuning.executors.pool import Crews
-from spoc.tuning.messages import ExecutorLost, TrialOptions, TrialTiming, Workload
-from spoc.tuning.problems.problem import Problem
-from spoc.tuning.records import Params, Progress
-from spoc.tuning.scheduler import Lanes
+from spoc.tuning.messages import ExecutorLost
+from spoc.tuning.records import Progress
 
 _MAX_LOSSES = 3
 _CLOSE_TIMEOUT_SECS = 10.0
 
 
 class DeviceGroup:
-    """A `Venue`, and its contest's `Crews`."""
+    """The `ExecutorPool` of a run on many devices. The dispatcher's thread adds and removes them meanwhile."""
 
-    is_solo = False
+    has_one_executor = False
 
-    def __init__(self, device: Device, label: str, config: TuningConfig) -> None:
-        self.device, self.label, self._config = device, label, config
+    def __init__(self, device: DeviceDescription, label: str) -> None:
+        self.device = device
+        self.label = label
+        self.unfit: dict[DeviceEntry, str] = {}
+        """Those that cannot serve this problem, each with the reason."""
         self._lock = threading.Lock()
         self._neighbours: dict[DeviceEntry, int] = {}
         self._executors: dict[DeviceEntry, Executor] = {}
         self._spec: ExecutorSpec | None = None
         self._ending: BaseException | None = None
         self._losses: Counter[DeviceEntry] = Counter()
-        self.unfit: dict[DeviceEntry, str] = {}
-        """Those that cannot serve this problem, each with the reason."""
+
+    # For the dispatcher.
 
     @property
     def entries(self) -> list[DeviceEntry]:
@@ -54,10 +54,31 @@ class DeviceGroup:
                 in_background(executor.close)
 
     def end(self, error: BaseException) -> None:
-        """Makes its contest raise."""
+        """Makes its run raise."""
         self._ending = error
 
-    def present(self) -> Sequence[Executor]:
+    # For the run.
+
+    def is_capturing(self, stream: Any) -> bool:
+        return False
+
+    def reserve(self, report: Callable[[Progress], None]) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def open(self, spec: ExecutorSpec) -> Iterator[None]:
+        spec.workload()  # now, so that an error in it is the problem's, and not each device's
+        self._spec = spec
+        try:
+            yield
+        finally:
+            with self._lock:
+                executors = list(self._executors.values())
+                self._executors = {}
+                self._spec = None
+            concurrent.futures.wait([in_background(executor.close) for executor in executors], _CLOSE_TIMEOUT_SECS)
+
+    def executors(self) -> Sequence[Executor]:
         with self._lock:
             if self._ending:
                 raise self._ending
@@ -66,37 +87,14 @@ class DeviceGroup:
                     self._executors[entry] = entry.open_executor(self._spec, neighbours)
             return list(self._executors.values())
 
-    def dismiss(self, executor: Executor, error: BaseException) -> None:
+    def discard(self, executor: Executor, error: BaseException) -> None:
         with self._lock:
             entry = next((entry for entry, its_executor in self._executors.items() if its_executor is executor), None)
         if entry:
-            # A lapse may be a death that the scheduler has not yet noticed, or may pass.
+            reason = str(error) or repr(error)
+            log(f"Lost the executor on {entry.name}. {reason}")
+            # It may be a death that Dask has not yet noticed, or it may pass. So the device is tried a few times.
             self._losses[entry] += 1
             if not isinstance(error, ExecutorLost) or self._losses[entry] >= _MAX_LOSSES:
-                self.unfit = self.unfit | {entry: str(error) or repr(error)}
+                self.unfit = self.unfit | {entry: reason}
             self.remove(entry)
-
-    @contextlib.contextmanager
-    def executors(self, problem: Problem, workload: Callable[[], Workload], candidates: float) -> Iterator[Crews]:
-        self._spec = ExecutorSpec(workload=workload(), is_callable=problem._tunable.is_callable, candidates=candidates)
-        try:
-            yield self
-        finally:
-            with self._lock:
-                executors, self._executors, self._spec = self._executors, {}, None
-            concurrent.futures.wait(
-                [in_background(executor.close) for executor in executors.values()], _CLOSE_TIMEOUT_SECS
-            )
-
-    def passes(self, problem: Problem, workload: Workload, candidates: Sequence[Params]) -> bool:
-        options = TrialOptions(warmups=0, samples=1, timeout_secs=self._config.trial_timeout_secs or FIRST_TIMEOUT_SECS)
-        with self.executors(problem, lambda: workload, len(candidates)) as executors:
-            lanes = Lanes(problem, self.device, executors, lambda _: options, None)
-            outcomes = lanes.on_one(candidates, lambda lane: [lanes.trial(lane, c, options) for c in candidates])
-        return all(isinstance(outcome, TrialTiming) for outcome in outcomes)
-
-    def is_capturing(self, stream: Any) -> bool:
-        return False
-
-    def occupy(self, report: Callable[[Progress], None]) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()

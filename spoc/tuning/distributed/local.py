@@ -1,5 +1,6 @@
 """Several devices of this machine."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -7,10 +8,9 @@ from typing import TypeAlias
 from spoc.device import Device, fault_of
 from spoc.discovery import candidates_for, get_device, list_devices
 from spoc.errors import ArgumentError, ArgumentTypeError
+from spoc.tuning.description import describe
 from spoc.tuning.distributed.devices import DeviceEntry
-from spoc.tuning.executors.base import Executor, ExecutorSpec
-from spoc.tuning.executors.local import executor_class, usable_cores
-from spoc.tuning.storage.keys import device_key
+from spoc.tuning.executors.local import local_executor, usable_cores
 
 Devices: TypeAlias = str | Device | Iterable[str | Device]
 
@@ -38,22 +38,19 @@ def choose_devices(devices: Devices) -> list[Device]:
 
 
 def _entry(device: Device, cache_dir: Path) -> DeviceEntry:
-    def open_executor(spec: ExecutorSpec, neighbours: int) -> Executor:
-        make = executor_class(spec.is_callable)
-        return make(device, cache_dir, lambda: spec.workload, spec.candidates, neighbours, is_pooled=True)
-
     return DeviceEntry(
         name=device.id,
-        device=device,
+        device=describe(device),
         hardware_id=device.info.hardware_id,
-        kind=device_key(device),
         machine="",
         cores=usable_cores(),
-        open_executor=open_executor,
+        open_executor=functools.partial(local_executor, device, cache_dir, is_pooled=True),
     )
 
 
 class LocalDevices:
+    """The `DeviceSource` of `devices=`, which never changes."""
+
     def __init__(self, devices: Devices, cache_dir: Path) -> None:
         self._entries = [_entry(device, cache_dir) for device in choose_devices(devices)]
 

@@ -1,30 +1,28 @@
-"""Many problems on a whole source, and one export of their results."""
+"""Many problems on many devices, and one export of their results."""
 
 import contextlib
 import os
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from attrs import frozen
 
-from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError, SpocError
 from spoc.files import check_output_paths
+from spoc.tuning.description import DeviceDescription
 from spoc.tuning.distributed.devices import DeviceSource
 from spoc.tuning.distributed.dispatcher import Dispatcher
 from spoc.tuning.distributed.each_kind import tune_on_group
 from spoc.tuning.distributed.group import DeviceGroup
-from spoc.tuning.engine import Engine, Report
+from spoc.tuning.engine import Engine, TuneRequest
 from spoc.tuning.formats.suite_file import SuiteRow, bad_rows
-from spoc.tuning.problems.problem import Problem
 from spoc.tuning.result import TuningResult
 from spoc.tuning.storage import exports
 from spoc.tuning.storage.database import Store, StoredRun
 from spoc.tuning.storage.keys import describe_run
 
-Describe = Callable[[Device, str, tuple[int, ...], str], Problem]
+RowRequest = Callable[[SuiteRow, DeviceDescription], TuneRequest]
 
 
 @frozen(kw_only=True)
@@ -42,6 +40,8 @@ class SuiteEntry:
 
 @frozen(kw_only=True)
 class SuiteResult:
+    """What `KernelTuner.tune_suite` returns: an entry for each row and kind of device, and the export."""
+
     entries: tuple[SuiteEntry, ...]
     """In the file's order."""
     left_out: dict[str, str]
@@ -62,15 +62,15 @@ def check_export(path: Path) -> None:
             ) from None
 
 
-def check_rows(path: Path, rows: Sequence[SuiteRow], source: DeviceSource, describe: Describe) -> None:
+def check_rows(path: Path, rows: Sequence[SuiteRow], source: DeviceSource, request_for: RowRequest) -> None:
     """A row is bad if it makes sense on no device. One that only does not fit fails later, and alone."""
-    devices = {entry.kind: entry.device for entry in source.entries()}.values()
+    devices = {entry.device.key: entry.device for entry in source.entries()}.values()
 
     def fault(row: SuiteRow) -> str:
         message = ""
         for device in devices:
             try:
-                describe(device, row.operation, row.shape, row.dtype)
+                request_for(row, device)
             except (ArgumentError, ArgumentTypeError) as error:
                 message = str(error)
                 continue
@@ -87,25 +87,24 @@ def tune_rows(
     engine: Engine,
     source: DeviceSource,
     rows: Sequence[SuiteRow],
-    describe: Describe,
+    request_for: RowRequest,
     export: Path,
-    report: Report | None,
     announce: Callable[[SuiteEntry, int], None],
-    **options: Any,
 ) -> SuiteResult:
     """`announce` is given each entry as it ends, and the number of entries to expect."""
     wanted: list[StoredRun] = []
     locks: dict[tuple[str, str], threading.Lock] = {}
 
     def tune(row: SuiteRow, group: DeviceGroup) -> TuningResult:
-        problem = describe(group.device, row.operation, row.shape, row.dtype)
-        wanted.append(run := describe_run(group.device, problem))
+        request = request_for(row, group.device)
+        wanted.append(run := describe_run(group.device, request.problem))
         with locks.setdefault(run.key, threading.Lock()):  # rows that differ can still share a winner
-            return tune_on_group(engine, problem, group, report, **options)
+            return tune_on_group(engine, request, group)
 
-    entries, dispatcher = [], Dispatcher(source, engine.config, rows, tune)
-    with contextlib.closing(dispatcher.outcomes()) as outcomes:
-        for row, label, _, result in outcomes:
+    entries = []
+    dispatcher = Dispatcher(source, rows, tune)
+    with contextlib.closing(dispatcher.results()) as results:
+        for row, label, _, result in results:
             entry = SuiteEntry(
                 line=row.line,
                 operation=row.operation,
@@ -117,12 +116,12 @@ def tune_rows(
             )
             entries.append(entry)
             announce(entry, dispatcher.total)
-    runs = _runs_to_ship(engine._store, wanted)
+    runs = _runs_to_ship(engine.store, wanted)
     return SuiteResult(
         entries=tuple(sorted(entries, key=lambda entry: (entry.line, entry.device))),
         left_out=dispatcher.left_out,
         export=export if runs else None,
-        exported=exports.export_runs(engine._store, runs, export) if runs else 0,
+        exported=exports.export_runs(engine.store, runs, export) if runs else 0,
     )
 
 

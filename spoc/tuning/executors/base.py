@@ -2,7 +2,7 @@
 
 import functools
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from attrs import frozen
@@ -11,41 +11,52 @@ from spoc.bench.measurement import Measurement
 from spoc.tuning.messages import TrialOptions, TrialTiming, Workload
 
 
+@frozen(kw_only=True, eq=False, slots=False)
+class ExecutorSpec:
+    """What an executor is opened for."""
+
+    workload: Callable[[], Workload]
+    """A function, so that workers can start while a slow reference is worked out."""
+    is_function: bool
+    candidates: float
+    """The most that will be tried. It bounds the number of workers."""
+    is_check_only: bool = False
+    """Whether `check` is all that will be called, which needs one worker and no timer."""
+
+    @functools.cached_property
+    def pickled_workload(self) -> bytes:
+        return pickle.dumps(self.workload(), pickle.HIGHEST_PROTOCOL)
+
+
 class Executor(Protocol):
-    """All that a contest asks of a device, here or on another machine. Calls block, and come from several threads.
+    """Compiles, checks and times candidates on one device. Calls block, and come from several threads.
 
     A `TrialFailed` is the candidate's fault. Any other error is the executor's.
     """
 
     name: str
     lookahead: int
-    """How many candidates it can use at once."""
+    """How many candidates it can hold at once, compiling or waiting."""
     compiles_while_timing: bool
+    """False where compiling would disturb a trial, as on a CPU device. Candidates then go in batches."""
 
-    def get_ready(self) -> None: ...
+    def get_ready(self) -> None:
+        """Starts its workers."""
 
-    def prepare(self, key: str, candidate: Any, options: TrialOptions) -> None:
+    def prepare(self, key: str, plan: Any, options: TrialOptions) -> None:
         """Compiles a candidate, and keeps it under `key`."""
 
-    def trial(self, key: str, options: TrialOptions) -> TrialTiming: ...
-    def final(
-        self, keys: Sequence[str], options: TrialOptions, budget_ms: float, fewest_rounds: int
-    ) -> list[Measurement]: ...
+    def trial(self, key: str, options: TrialOptions) -> TrialTiming:
+        """Checks a prepared candidate, and times it."""
+
+    def final(self, keys: Sequence[str], options: TrialOptions, budget_ms: float, min_rounds: int) -> list[Measurement]:
+        """Times prepared candidates in turn, round after round."""
+
+    def check(self, plans: Sequence[Any], options: TrialOptions) -> None:
+        """Compiles and checks candidates, against the spec's workload as it is now. Nothing is timed."""
 
     def stop_compiling(self) -> None:
         """Ends work in progress, which would disturb the finals."""
 
-    def close(self) -> None: ...
-
-
-@frozen(kw_only=True, eq=False, slots=False)
-class ExecutorSpec:
-    """What a executor is opened for."""
-
-    workload: Workload
-    is_callable: bool
-    candidates: float
-
-    @functools.cached_property
-    def pickled_workload(self) -> bytes:
-        return pickle.dumps(self.workload, pickle.HIGHEST_PROTOCOL)
+    def close(self) -> None:
+        """Ends its workers."""

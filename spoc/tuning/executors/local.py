@@ -1,4 +1,4 @@
-"""The workers at one device. A executor compiles candidates ahead, and times them one at a time."""
+"""The executors of this machine's devices. They compile candidates ahead, and time them one at a time."""
 
 import contextlib
 import os
@@ -15,6 +15,7 @@ from spoc.device import Device
 from spoc.errors import TuningError
 from spoc.protocol import DeviceKind
 from spoc.tuning.device_lock import SharedDeviceLock
+from spoc.tuning.executors.base import Executor, ExecutorSpec
 from spoc.tuning.executors.process import WorkerKilled, WorkerProcess
 from spoc.tuning.messages import ExecutorLost, TrialFailed, TrialOptions, TrialTiming, Workload
 from spoc.tuning.records import TrialStatus, params_key
@@ -43,10 +44,8 @@ class _WorkerSlot:
             if self.worker is None or not self.worker.is_alive:
                 if self.worker:
                     self.worker.stop()
-                self.worker, self._workload = (
-                    WorkerProcess(self._executor.device, self._executor.cache_dir, self._executor.is_pooled),
-                    None,
-                )
+                self.worker = self._executor.new_worker()
+                self._workload = None
             return self.worker
 
     def set_up(self) -> WorkerProcess:
@@ -70,7 +69,7 @@ class _WorkerSlot:
             return worker.call(name, *args)
         except TrialFailed as failure:
             if failure.status in _CORRUPTING:
-                worker.stop()
+                worker.stop(f"was stopped, since a candidate ended in {failure.status}")
             self._executor.refuse_if_closed()
             raise
 
@@ -83,46 +82,48 @@ class _WorkerSlot:
 
 
 class KernelExecutor:
-    """For kernels: several workers compile, and one other runs.
+    """The `Executor` for kernels: several workers compile, and one other checks and times."""
 
-    `neighbours` executors share this process's cores. One that `is_pooled` with others locks the hardware for each
-    step; otherwise its caller holds that lock.
-    """
+    def __init__(self, device: Device, cache_dir: Path, spec: ExecutorSpec, neighbours: int, is_pooled: bool) -> None:
+        self.name = device.id
+        self._device = device
+        self._cache_dir = cache_dir
+        self._spec = spec
+        self._is_pooled = is_pooled
+        self.starting = threading.Lock()
+        """Held while a worker starts, so that none starts after `close`."""
+        self._is_closed = False
 
-    def __init__(
-        self,
-        device: Device,
-        cache_dir: Path,
-        make_workload: Callable[[], Workload],
-        candidates: float,
-        neighbours: int = 1,
-        is_pooled: bool = False,
-    ) -> None:
-        self.device, self.cache_dir, self.name = device, cache_dir, device.id
-        self.starting, self.is_closed, self.is_pooled = threading.Lock(), False, is_pooled
         is_cpu = device.info.kind is DeviceKind.CPU
         cores = len(usable_cores()) // neighbours
-        self.size = int(max(min(cores - (not is_cpu), _MAX_COMPILERS, candidates), 1))
-        self.lookahead, self.compiles_while_timing = max(self.size, 1 if is_cpu else 2), not is_cpu
-        self._make_workload, self._workload_lock = make_workload, threading.Lock()
-        self._workload: Workload | None = None
-        self._turn = SharedDeviceLock(device, self.refuse_if_closed).take if is_pooled else contextlib.nullcontext
-        self._slots = [_WorkerSlot(self) for _ in range(self.size)]
+        compilers = int(max(min(cores - (not is_cpu), _MAX_COMPILERS, spec.candidates), 1))
+        self.lookahead = max(compilers, 1 if is_cpu else 2)
+        self.compiles_while_timing = not is_cpu
+        self._slots = [_WorkerSlot(self) for _ in range(compilers)]
         self._idle: queue.LifoQueue[_WorkerSlot] = queue.LifoQueue()
         for slot in self._slots:
             self._idle.put(slot)
         self._timing_slot = _WorkerSlot(self)
+
+        self._hold_device = (
+            SharedDeviceLock(device, self.refuse_if_closed).take if is_pooled else contextlib.nullcontext
+        )
+        self._workload_lock = threading.Lock()
+        self._workload: Workload | None = None
         self._prepared: dict[str, Any] = {}
         self._stops = 0
 
+    def new_worker(self) -> WorkerProcess:
+        return WorkerProcess(self._device, self._cache_dir, self._is_pooled)
+
     def refuse_if_closed(self) -> None:
-        if self.is_closed:
+        if self._is_closed:
             raise ExecutorLost("Tuning has ended.")
 
     def workload(self) -> Workload:
         with self._workload_lock:
             if self._workload is None:
-                self._workload = self._make_workload()
+                self._workload = self._spec.workload()
             return self._workload
 
     def adopt_reference(self, timed: TrialTiming) -> Workload:
@@ -130,27 +131,30 @@ class KernelExecutor:
         return self._workload
 
     def get_ready(self) -> None:
-        with self._turn():
+        if self._spec.is_check_only:
+            return
+        with self._hold_device():
             for slot in self._slots:
                 slot.start()
-            self._timing_slot.set_up()
+            if not self._spec.is_function:
+                self._timing_slot.set_up()
 
-    def prepare(self, key: str, candidate: Any, options: TrialOptions) -> None:
+    def prepare(self, key: str, plan: Any, options: TrialOptions) -> None:
         stops = self._stops
-        with contextlib.nullcontext() if self.compiles_while_timing else self._turn():
+        with contextlib.nullcontext() if self.compiles_while_timing else self._hold_device():
             slot = self._idle.get()
             slot.is_busy = True
             try:
                 if stops != self._stops:
                     raise TrialFailed(TrialStatus.COMPILE_ERROR, "The search ended first.")
-                self._prepared[key] = self._prepare_at(slot, candidate, options)
+                self._prepared[key] = self._prepare_at(slot, plan, options)
             finally:
                 slot.is_busy = False
                 self._idle.put(slot)
 
-    def _prepare_at(self, slot: _WorkerSlot, candidate: Any, options: TrialOptions) -> Any:
+    def _prepare_at(self, slot: _WorkerSlot, plan: Any, options: TrialOptions) -> Any:
         try:
-            return slot.call(slot.start, "compile", candidate)
+            return slot.call(slot.start, "compile", plan)
         except TrialFailed as failure:
             prefix = "" if failure.status is TrialStatus.COMPILE_ERROR else "The compiler crashed or hung. "
             raise TrialFailed(TrialStatus.COMPILE_ERROR, prefix + failure.message) from None
@@ -162,23 +166,23 @@ class KernelExecutor:
                 slot.worker.stop()
 
     def trial(self, key: str, options: TrialOptions) -> TrialTiming:
-        with self._turn():
+        with self._hold_device():
             timed: TrialTiming = self._timing_slot.run("trial", self._prepared[key], options)
         return timed
 
-    def final(
-        self, keys: Sequence[str], options: TrialOptions, budget_ms: float, fewest_rounds: int
-    ) -> list[Measurement]:
+    def final(self, keys: Sequence[str], options: TrialOptions, budget_ms: float, min_rounds: int) -> list[Measurement]:
         prepared = [self._prepared[key] for key in keys]
-        with self._turn():
-            measurements: list[Measurement] = self._timing_slot.run(
-                "final", prepared, options, budget_ms, fewest_rounds
-            )
+        with self._hold_device():
+            measurements: list[Measurement] = self._timing_slot.run("final", prepared, options, budget_ms, min_rounds)
         return measurements
+
+    def check(self, plans: Sequence[Any], options: TrialOptions) -> None:
+        with self._hold_device():
+            self._timing_slot.call(self._timing_slot.start, "check", self._spec.workload(), plans, options)
 
     def close(self) -> None:
         with self.starting:
-            self.is_closed = True
+            self._is_closed = True
             workers = [slot.worker for slot in (*self._slots, self._timing_slot) if slot.worker]
         for worker in workers:
             worker.kill()  # all first, since each takes a while to let go of its device
@@ -187,29 +191,31 @@ class KernelExecutor:
 
 
 class FunctionExecutor(KernelExecutor):
-    """For functions: what one builds cannot travel, so the worker that builds a candidate also times it."""
+    """The `Executor` for functions. What `build` returns cannot travel, so the worker that builds it also times it."""
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
         self.compiles_while_timing = False  # building runs the candidate once
-        self.lookahead = 2 * self.size  # so that fewer workers idle while the slowest builds
+        self.lookahead = 2 * len(self._slots)  # so that fewer workers idle while the slowest builds
         self._builders: dict[str, _WorkerSlot] = {}
         self._timing_slot = self._slots[0]
 
-    def get_ready(self) -> None:
-        with self._turn():
-            for slot in self._slots:
-                slot.start()
-
-    def _prepare_at(self, slot: _WorkerSlot, candidate: Any, options: TrialOptions) -> Any:
-        slot.run("build", candidate, options)
-        self._builders[params_key(candidate)] = slot
-        return candidate
+    def _prepare_at(self, slot: _WorkerSlot, plan: Any, options: TrialOptions) -> Any:
+        slot.run("build", plan, options)
+        self._builders[params_key(plan)] = slot
+        return plan
 
     def trial(self, key: str, options: TrialOptions) -> TrialTiming:
         self._timing_slot = self._builders[key]
         return super().trial(key, options)
 
 
-def executor_class(is_callable: bool) -> type[KernelExecutor]:
-    return FunctionExecutor if is_callable else KernelExecutor
+def local_executor(
+    device: Device, cache_dir: Path, spec: ExecutorSpec, neighbours: int = 1, is_pooled: bool = False
+) -> Executor:
+    """`neighbours` executors share this process's cores, itself included.
+
+    One that `is_pooled` with others locks the hardware for each step. Otherwise its caller holds that lock.
+    """
+    kind = FunctionExecutor if spec.is_function else KernelExecutor
+    return kind(device, cache_dir, spec, neighbours, is_pooled)

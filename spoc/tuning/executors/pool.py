@@ -1,83 +1,66 @@
-"""Where a tuning run takes place: on the tuner's own device, or on a team of identical ones."""
+"""The executors that serve one tuning run."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
-from spoc.device import Device, stream_for
-from spoc.tuning.config import FIRST_TIMEOUT_SECS, TuningConfig
+from spoc.device import Device, is_capturing
+from spoc.tuning.description import DeviceDescription, describe
 from spoc.tuning.device_lock import exclusive_use
-from spoc.tuning.executors.base import Executor
-from spoc.tuning.executors.local import executor_class
-from spoc.tuning.messages import Workload
-from spoc.tuning.problems.problem import Problem
-from spoc.tuning.records import Params, Progress
-from spoc.tuning.verifier import WinnerVerifier
+from spoc.tuning.executors.base import Executor, ExecutorSpec
+from spoc.tuning.executors.local import local_executor
+from spoc.tuning.records import Progress
 
 
-class Crews(Protocol):
-    """Crews at identical devices, whose times can therefore be pooled."""
+class ExecutorPool(Protocol):
+    """Executors at devices of one kind, whose times can therefore be compared. They may come and go."""
 
-    is_solo: bool
-    """There is one, for the whole run."""
-
-    def present(self) -> Sequence[Executor]:
-        """It raises if the run cannot go on."""
-
-    def dismiss(self, executor: Executor, error: BaseException) -> None: ...
-
-
-class Venue(Protocol):
-    @property
-    def device(self) -> Device: ...
-    def is_capturing(self, stream: Any) -> bool: ...
-
-    def occupy(self, report: Callable[[Progress], None]) -> contextlib.AbstractContextManager[None]:
-        """Keeps other runs away, unless its executors do so themselves."""
-
-    def executors(
-        self, problem: Problem, workload: Callable[[], Workload], candidates: float
-    ) -> contextlib.AbstractContextManager[Crews]: ...
-
-    def passes(self, problem: Problem, workload: Workload, candidates: Sequence[Params]) -> bool: ...
-
-
-class _OneCrew:
-    is_solo = True
-
-    def __init__(self, executor: Executor) -> None:
-        self._executor = executor
-
-    def present(self) -> Sequence[Executor]:
-        return [self._executor]
-
-    def dismiss(self, executor: Executor, error: BaseException) -> None:
-        raise error
-
-
-class OwnDevice:
-    def __init__(self, device: Device, config: TuningConfig) -> None:
-        self.device, self._config = device, config
+    device: DeviceDescription
+    has_one_executor: bool
+    """Whether there is exactly one, for the whole run."""
 
     def is_capturing(self, stream: Any) -> bool:
-        return stream_for(self.device, stream)._is_capturing()
+        """Whether the caller is capturing a graph on the device, during which nothing may be tuned."""
 
-    def occupy(self, report: Callable[[Progress], None]) -> contextlib.AbstractContextManager[None]:
-        return exclusive_use(self.device, report)
+    def reserve(self, report: Callable[[Progress], None]) -> contextlib.AbstractContextManager[None]:
+        """Keeps other runs off the device, unless its executors do so themselves."""
+
+    def open(self, spec: ExecutorSpec) -> contextlib.AbstractContextManager[None]:
+        """Executors exist inside this block."""
+
+    def executors(self) -> Sequence[Executor]:
+        """Those that are there now. It raises if the run cannot go on."""
+
+    def discard(self, executor: Executor, error: BaseException) -> None:
+        """Takes out one that has failed. It raises the error if no other can take its place."""
+
+
+class LocalPool:
+    """The `ExecutorPool` of a tuner's own device: one executor, in this process."""
+
+    has_one_executor = True
+
+    def __init__(self, device: Device, cache_dir: Path) -> None:
+        self.device = describe(device)
+        self._device = device
+        self._cache_dir = cache_dir
+        self._executors: list[Executor] = []
+
+    def is_capturing(self, stream: Any) -> bool:
+        return is_capturing(self._device, stream)
+
+    def reserve(self, report: Callable[[Progress], None]) -> contextlib.AbstractContextManager[None]:
+        return exclusive_use(self._device, report)
 
     @contextlib.contextmanager
-    def executors(self, problem: Problem, workload: Callable[[], Workload], candidates: float) -> Iterator[Crews]:
-        executor = executor_class(problem._tunable.is_callable)(
-            self.device, self._config.cache_dir, workload, candidates
-        )
-        with contextlib.closing(executor):
-            yield _OneCrew(executor)
+    def open(self, spec: ExecutorSpec) -> Iterator[None]:
+        with contextlib.closing(local_executor(self._device, self._cache_dir, spec)) as executor:
+            self._executors = [executor]
+            yield
 
-    def new_verifier(self) -> WinnerVerifier:
-        return WinnerVerifier(
-            self.device, self._config.cache_dir, self._config.trial_timeout_secs or FIRST_TIMEOUT_SECS
-        )
+    def executors(self) -> Sequence[Executor]:
+        return self._executors
 
-    def passes(self, problem: Problem, workload: Workload, candidates: Sequence[Params]) -> bool:
-        with contextlib.closing(self.new_verifier()) as verifier:
-            return verifier.passes(problem, workload, candidates)
+    def discard(self, executor: Executor, error: BaseException) -> None:
+        raise error

@@ -17,6 +17,8 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from spoc.device import Device
+from spoc.log import log
+from spoc.text import describe_exit
 from spoc.tuning.device_lock import IN_WORKER, POOLED
 from spoc.tuning.messages import TrialFailed
 from spoc.tuning.records import TrialStatus
@@ -27,6 +29,8 @@ _START = (
 )
 # For all but running a candidate: starting, compiling, loading and checking.
 _COMMAND_TIMEOUT_SECS = 300.0
+# How much of the end of a lost worker's output is kept.
+_OUTPUT_IN_A_TRIAL, _OUTPUT_IN_THE_LOG = 600, 8000
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _SENT_FROM_OUTSIDE = {getattr(signal, name, None) for name in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")}
 
@@ -36,21 +40,27 @@ class WorkerKilled(TrialFailed):
 
 
 class WorkerProcess:
+    """One child process that runs `worker/main.py`. Commands and answers are pickled, and go down its pipes."""
+
     def __init__(self, device: Device, cache_dir: Path, is_pooled: bool = False) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._output_file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._output = ""
         paths = json.dumps([os.path.abspath(path) for path in sys.path if isinstance(path, str)])
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", _START, paths, device.id, device.name, str(cache_dir)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._log,
+            stderr=self._output_file,
             env=os.environ
             | _ONE_THREAD
             | {"SPOC_CACHE_DIR": str(cache_dir), "SPOC_DEVICE": device.id, IN_WORKER: POOLED if is_pooled else "1"},
             start_new_session=True,  # Ctrl-C is the parent's to handle
         )
         self._answers: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
-        self._stopping, self._was_stopped = threading.Lock(), False
+        self._stopping = threading.Lock()
+        self._was_stopped = False
+        self._name = f"worker {self._process.pid} on {device.id}"
+        log(f"Started {self._name}.")
         threading.Thread(target=self._read_answers, name="spoc worker", daemon=True).start()
 
     @property
@@ -74,7 +84,7 @@ class WorkerProcess:
             try:
                 kind, value = self._answers.get(timeout=limit)
             except queue.Empty:
-                self.stop()
+                self.stop(f"was stopped, since it gave no answer in {limit:.3g} s")
                 raise TrialFailed(TrialStatus.TIMEOUT, f"It was stopped after {limit:.3g} s.") from None
             if kind == "done":
                 return value
@@ -88,25 +98,32 @@ class WorkerProcess:
     def _death(self) -> TrialFailed:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=2)
-        output = ""
-        with self._stopping, contextlib.suppress(ValueError):
-            self._log.seek(max(self._log.seek(0, os.SEEK_END) - 600, 0))
-            output = self._log.read().decode(errors="replace").strip()
         was_stopped = self._was_stopped or self.is_alive
-        self.stop()
+        self.stop("stopped answering")
         code = self._process.returncode
-        cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
         kind = WorkerKilled if -code in _SENT_FROM_OUTSIDE and not was_stopped else TrialFailed
-        return kind(TrialStatus.CRASHED, f"The worker died with {cause}. {output}".strip())
+        output = self._output[-_OUTPUT_IN_A_TRIAL:].strip()
+        return kind(TrialStatus.CRASHED, f"The worker died with {describe_exit(code)}. {output}".strip())
 
     def kill(self) -> None:
         self._was_stopped = True
         self._process.kill()
 
-    def stop(self) -> None:
-        """Returns once the process is gone, and its kernel with it."""
-        self.kill()
-        self._process.wait()
-        with self._stopping, contextlib.suppress(OSError):
-            self._log.close()
-            cast(IO[bytes], self._process.stdin).close()
+    def stop(self, why: str = "") -> None:
+        """Returns once the process is gone, and its kernel with it. With `why`, or if it had died, that is logged."""
+        with self._stopping:
+            if self._was_stopped:
+                why = ""
+            elif not self.is_alive:
+                why = f"died with {describe_exit(self._process.returncode)}"
+            self.kill()
+            self._process.wait()
+            if not self._output_file.closed:
+                with self._output_file as file:
+                    file.seek(max(file.seek(0, os.SEEK_END) - _OUTPUT_IN_THE_LOG, 0))
+                    self._output = file.read().decode(errors="replace").strip()
+            with contextlib.suppress(OSError):
+                cast(IO[bytes], self._process.stdin).close()
+        if why:
+            output = f"Its last output:\n{self._output}" if self._output else "It printed nothing."
+            log(f"Lost {self._name}: it {why}. {output}")

@@ -3,7 +3,7 @@
 from attrs import frozen
 
 from spoc.tuning.problems.kernel import UserKernel
-from spoc.tuning.problems.problem import Problem
+from spoc.tuning.problems.problem import Problem, spec_of
 
 
 @frozen(kw_only=True)
@@ -18,5 +18,5 @@ class ProblemFile:
 
 def check_default_launch(problem: Problem) -> None:
     """Shows an empty space or an unusable size while the file can still be named."""
-    if isinstance(problem._tunable, UserKernel):
-        problem._tunable.launch(problem.default)
+    if isinstance(tunable := spec_of(problem).tunable, UserKernel):
+        tunable.launch(problem.default)

@@ -23,11 +23,11 @@ def replay(
     if not all(isinstance(trial, Trial) for trial in listed):
         raise ArgumentTypeError("replay takes a list of trials, such as read_results(path) returns.")
     space = Space.from_rows(trial.params for trial in listed)
-    recorded = {space._point_of(trial.params): trial for trial in listed}
+    recorded = {space.point_of(trial.params): trial for trial in listed}
     asked: list[Trial] = []
 
     def look_up(params: Params) -> float | None:
-        asked.append(recorded[space._point_of(params)])
+        asked.append(recorded[space.point_of(params)])
         return asked[-1].time_ms if asked[-1].score is None else asked[-1].score
 
     search(space, look_up, budget, seed, prior, strategy=strategy)
@@ -40,8 +40,8 @@ def within(space: Space, trials: list[Trial], label: str) -> list[Trial]:
     found = []
     for trial in trials:
         params = {name: by_text.get(name, {}).get(str(value), value) for name, value in trial.params.items()}
-        if (point := space._point_of(params)) is not None and space._allows(point):
-            found.append(attrs.evolve(trial, params=space._params_of(point)))
+        if (point := space.point_of(params)) is not None and space.allows(point):
+            found.append(attrs.evolve(trial, params=space.params_of(point)))
     if not found:
         theirs = f"Its parameters are {', '.join(trials[0].params)}" if trials else "It is empty"
         raise ArgumentError(

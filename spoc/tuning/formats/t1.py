@@ -102,7 +102,7 @@ def _space(table: Table, constants: Mapping[str, Any]) -> tuple[dict[str, Any], 
             constraints.append(Expression(entry.get("Expression", str), params, constants))
     with table.at("Conditions"):
         space = Space(params, constraints)
-        return params, constraints, default if default in space else space._params_of(space._first)
+        return params, constraints, default if default in space else space.params_of(space.first_point)
 
 
 def _values(entry: Table, name: str, constants: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -1,16 +1,13 @@
-"""Compile options in tuning: as parameters, and on their way to a worker."""
+"""Compile options in tuning: as parameters, and in the key of a function."""
 
 import hashlib
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-from attrs import frozen
-
 from spoc.compiler.pass_context import PassContext
 from spoc.compiler.pass_keys import PassConfigKey, checked_key, checked_value, is_meant_as_key
 from spoc.errors import SpocWarning
-from spoc.tuning.records import Params
 from spoc.tuning.space import Space
 
 # These only show what was compiled.
@@ -33,13 +30,6 @@ def check_options_in(space: Space) -> None:
             checked_value(checked_key(name), value)
 
 
-def context_for(params: Params, around: PassContext | None = None) -> PassContext:
-    """The current context, with the options that a candidate sets."""
-    context = PassContext.current() if around is None else around
-    changes = {name: value for name, value in params.items() if is_meant_as_key(name)}
-    return context._with(changes) if changes else context
-
-
 def _digest(function: Callable[[str], str]) -> str:
     import cloudpickle
 
@@ -53,23 +43,3 @@ def described(context: PassContext) -> list[Any]:
         for key, value in context.config.items()
         if key not in _OUTPUT_ONLY_KEYS
     ]
-
-
-@frozen
-class InContext:
-    """A `build` function that sees its caller's context, in any process. So does the function that it returns."""
-
-    build: Callable[[dict[str, Any]], Any]
-    context: PassContext
-
-    def __call__(self, params: dict[str, Any]) -> Any:
-        with context_for(params, self.context) as context:
-            built = self.build(params)
-        if not context.config or not callable(built):
-            return built
-
-        def run(*args: Any, **options: Any) -> Any:
-            with context:
-                return built(*args, **options)
-
-        return run

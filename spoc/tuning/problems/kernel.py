@@ -14,19 +14,21 @@ from spoc.checks import whole_number
 from spoc.compiler.build import macro_text, text_of
 from spoc.compiler.flags import split_flags
 from spoc.compiler.kernel import as_dim3
-from spoc.compiler.options import flags_of, lowered, options_of, warn_of_idle_keys
-from spoc.compiler.pass_context import PassContext
+from spoc.compiler.options import lowered, options_of, warn_of_idle_keys
+from spoc.compiler.pass_context import PassContext, with_options
 from spoc.compiler.pass_keys import is_meant_as_key
 from spoc.compiler.plan import Launch, Plan, Slot, load_plan
 from spoc.compiler.source import Source, SourceLike, read_source
 from spoc.compiler.syntax import parameter_names
-from spoc.device import Device, compiler_of
+from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError, SpocError
 from spoc.files import PathLike
 from spoc.memory import Buffer
 from spoc.memory.dtypes import device_dtype, host_array
+from spoc.memory.raw import start_of
+from spoc.tuning.description import DeviceDescription, require_local
 from spoc.tuning.messages import KernelWorkload, Output
-from spoc.tuning.problems.compile_options import check_options_in, context_for
+from spoc.tuning.problems.compile_options import check_options_in
 from spoc.tuning.records import Params, format_params
 from spoc.tuning.space import Space, WithExtras
 
@@ -70,8 +72,10 @@ class TunedKernel:
 
 
 class UserKernel:
+    """The `Tunable` of a `Problem` with a source. `set_launch` completes it, once the space exists."""
+
     operation = ""
-    is_callable = False
+    is_function = False
 
     def __init__(
         self,
@@ -95,13 +99,12 @@ class UserKernel:
             raise ArgumentTypeError(f"outputs must be a list of positions, such as [{outputs!r}].")
         copies: dict[int, Any] = {id(value): value.copy() for value in args if isinstance(value, np.ndarray)}
         self._args: tuple[Any, ...] = tuple(copies.get(id(value), value) for value in args)
-        self.name, self._tolerance = name, tolerance
-        self._source, self._include_dirs, self._defines, self._key = (
-            source,
-            include_dirs,
-            defines or {},
-            key_text(key),
-        )
+        self.name = name
+        self._tolerance = tolerance
+        self._source = source
+        self._include_dirs = include_dirs
+        self._defines = defines or {}
+        self._key = key_text(key)
         self._outputs = sorted({self._array_position("outputs", position) for position in outputs or ()})
         self._expected = expected if expected is None or callable(expected) else self._by_position(expected)
         self.is_verified = expected is not None
@@ -156,16 +159,16 @@ class UserKernel:
 
         return ", ".join(map(describe, self._args))
 
-    def family(self, device: Device) -> object:
+    def family(self, device: DeviceDescription) -> object:
         # Read again, since the file may have been edited since the last run.
         self._by_backend[device.backend] = self.read(device.backend)
-        context = context_for(self._tuned_options)
+        context = with_options(PassContext.current(), self._tuned_options)
         source = lowered(self._by_backend[device.backend], context)
         defines = None if callable(self._defines) else self._defines
-        warn_of_idle_keys(context, text_of(source, defines), flags_of(compiler_of(device)))
+        warn_of_idle_keys(context, text_of(source, defines), device.flags)
         return [source.text, source.language, self.name]
 
-    def identity(self, device: Device) -> object:
+    def identity(self) -> object:
         first_position = {id(value): at for at, value in reversed(list(enumerate(self._args)))}
         aliases = [first_position[id(value)] for value in self._args if is_array(value)]
         checked = sorted(self._expected) if isinstance(self._expected, dict) else self.is_verified
@@ -182,10 +185,11 @@ class UserKernel:
         ]
 
     def _offsets(self) -> dict[int, int]:
-        offsets = {at: value._start % _ALIGNMENT for at, value in enumerate(self._args) if isinstance(value, Buffer)}
+        offsets = {at: start_of(value) % _ALIGNMENT for at, value in enumerate(self._args) if isinstance(value, Buffer)}
         return {position: offset for position, offset in offsets.items() if offset}
 
-    def launch(self, params: Params, device: Device | None = None) -> Launch:
+    def launch(self, params: Params, backend: str | None = None) -> Launch:
+        """With no backend, only its sizes and macros are of use."""
         values = WithExtras(params, self.named_args)
         try:
             grid, block, shared_bytes = (size(values) for size in self._sizes)
@@ -197,10 +201,10 @@ class UserKernel:
                 f"A function for grid, block, shared_bytes or defines raised {error!r} for {format_params(params)}. "
                 "It is given the dict of parameters, and can read the arguments in the key by name."
             ) from error
-        context = context_for(params)
+        context = with_options(PassContext.current(), params)
         macros = {name: value for name, value in params.items() if not is_meant_as_key(name)} | defines
         return Launch(
-            source=lowered(self._by_backend.get(device.backend, self._read), context) if device else self._read,
+            source=lowered(self._by_backend.get(backend, self._read), context) if backend else self._read,
             options=options_of(context, self._raw_flags),
             name=self.name,
             defines={name: macro_text(name, value) for name, value in macros.items()},
@@ -217,8 +221,8 @@ class UserKernel:
             return None
         return [launch.grid, launch.block, launch.shared_bytes, sorted(launch.defines.items())]
 
-    def candidate(self, device: Device, params: Params) -> Plan:
-        return Plan((self.launch(params, device),))
+    def plan(self, device: DeviceDescription, params: Params) -> Plan:
+        return Plan((self.launch(params, device.backend),))
 
     def workload(self) -> KernelWorkload:
         copies = {id(v): host_array(np.atleast_1d(to_host(v))) for v in self._args if is_array(v)}
@@ -233,8 +237,12 @@ class UserKernel:
                 values[position] = Output(shape=values[position].shape, dtype=values[position].dtype)
         return KernelWorkload(args=tuple(values), expected=expected, tolerance=self._tolerance, offsets=self._offsets())
 
-    def loader(self, device: Device, params: Params, cache_dir: Path) -> Callable[[], TunedKernel]:
-        return functools.partial(TunedKernel, device, self.launch(params, device), cache_dir)
+    def loader(self, device: DeviceDescription, params: Params, cache_dir: Path) -> Callable[[], TunedKernel]:
+        return functools.partial(_load, device, self.launch(params, device.backend), cache_dir)
+
+
+def _load(device: DeviceDescription, launch: Launch, cache_dir: Path) -> TunedKernel:
+    return TunedKernel(require_local(device), launch, cache_dir)
 
 
 def _size_function(space: Space, size: Size) -> Callable[[Any], Any]:

@@ -138,7 +138,8 @@ class Store:
     """
 
     def __init__(self, cache_dir: Path) -> None:
-        self.cache_dir, self.path = cache_dir, cache_dir / FILE_NAME
+        self.cache_dir = cache_dir
+        self.path = cache_dir / FILE_NAME
         self.generation = 0
         """Rises whenever this process changes a result."""
         self._lock = threading.RLock()

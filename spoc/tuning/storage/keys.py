@@ -1,58 +1,44 @@
 """The store's keys. Two requests share a result only if nothing that can change the answer differs."""
 
-import hashlib
-import json
 import random
 import time
 
 from spoc.bench.measurement import Measurement
 from spoc.checking.checksum import checksum
-from spoc.device import Device, compiler_of
+from spoc.tuning.description import DeviceDescription, digest
 from spoc.tuning.messages import Workload
-from spoc.tuning.problems.problem import Problem
+from spoc.tuning.problems.spec import ProblemSpec
 from spoc.tuning.records import Params
-from spoc.tuning.remote_device import RemoteDevice
+from spoc.tuning.space import constraint_texts
 from spoc.tuning.storage.database import StoredRun
 
 _PROBES = 64
 
 
-def digest(data: object) -> str:
-    return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:32]
-
-
-def device_key(device: Device) -> str:
-    if isinstance(device, RemoteDevice):
-        return device.key
-    info = device.info
-    hardware = [info.platform, info.name, info.architecture, info.compute_units]
-    return digest([device.backend, *hardware, info.driver, compiler_of(device).identity])
-
-
-def launch_digest(problem: Problem, params: Params) -> str:
-    return digest(problem._tunable.geometry(params))
+def launch_digest(problem: ProblemSpec, params: Params) -> str:
+    return digest(problem.tunable.geometry(params))
 
 
 def reference_digest(workload: Workload) -> str:
     return digest([[position, checksum(values).hex()] for position, values in (workload.expected or {}).items()])
 
 
-def _objective_on(problem: Problem, example: Measurement, params: Params) -> str:
+def _objective_on(problem: ProblemSpec, example: Measurement, params: Params) -> str:
     try:
-        return f"{problem._score(example, params):.9g}"
+        return f"{problem.score(example, params):.9g}"
     except Exception as error:  # the example is made up, and may be one that it need not handle
         return type(error).__name__
 
 
-def _behaviour(problem: Problem) -> object:
+def _behaviour(problem: ProblemSpec) -> object:
     """Functions cannot be hashed, since they close over anything. What they return can."""
     space, rng = problem.space, random.Random(0)
     points = [tuple(int(rng.random() * len(values)) for values in space.params.values()) for _ in range(_PROBES)]
-    valid = [problem.default, *(space._params_of(point) for point in points if space._allows(point))]
-    behaviour = [[params, problem._tunable.geometry(params)] for params in valid]
-    if space._listed is not None:
-        behaviour.append([digest(space._listed)])
-    if problem._objective is not None:
+    valid = [problem.default, *(space.params_of(point) for point in points if space.allows(point))]
+    behaviour = [[params, problem.tunable.geometry(params)] for params in valid]
+    if space.points is not None:
+        behaviour.append([digest(space.points)])
+    if problem.objective is not None:
         example = Measurement(
             device="",
             samples_ms=(1.0, 2.0, 4.5),
@@ -66,20 +52,20 @@ def _behaviour(problem: Problem) -> object:
     return behaviour
 
 
-def describe_run(device: Device, problem: Problem) -> StoredRun:
+def describe_run(device: DeviceDescription, problem: ProblemSpec) -> StoredRun:
     """The store's record of a run that has not begun."""
-    tunable, space = problem._tunable, problem.space
+    tunable, space = problem.tunable, problem.space
     family = digest([tunable.family(device), list(space.params)])
-    texts = [getattr(constraint, "text", None) for constraint in space._constraints]
+    texts = constraint_texts(space)
     # An operation's functions are spoc's own, and its identity covers them.
     behaviour = None if tunable.operation else _behaviour(problem)
     return StoredRun(
-        problem_key=digest([family, tunable.identity(device), space.params, texts, problem.default, behaviour]),
-        device_key=device_key(device),
+        problem_key=digest([family, tunable.identity(), space.params, texts, problem.default, behaviour]),
+        device_key=device.key,
         family_key=family,
         backend=str(device.backend),
         platform=device.info.platform,
-        device_name=device.name,
+        device_name=device.info.name,
         driver=device.info.driver,
         kernel=tunable.name,
         operation=tunable.operation,

@@ -41,11 +41,11 @@ class ExhaustiveSearch:
 
 class RandomSearch(ExhaustiveSearch):
     def __init__(self, space: Space, seed: int, prior: Prior) -> None:
-        rng, listed = random.Random(seed), space._listed
+        rng, listed = random.Random(seed), space.points
         if listed is None:
             self._remaining = iter(lambda: space.sample(rng), None)
         else:
-            self._remaining = map(space._params_of, rng.sample(listed, len(listed)))
+            self._remaining = map(space.params_of, rng.sample(listed, len(listed)))
 
 
 _STRATEGIES: dict[str, StrategyFactory] = {
@@ -107,7 +107,7 @@ def search(
     proposals = Proposals(
         space, strategy_factory(strategy)(space, checks.whole_number("seed", seed, 0), list(prior or ()))
     )
-    first = space._params_of(space._first)
+    first = space.params_of(space.first_point)
     best = Trial(first, TrialStatus.LAUNCH_ERROR, message="Every evaluation failed.")
     for _ in range(checks.whole_number("budget", budget, 1)):
         if (params := proposals.next()) is None:

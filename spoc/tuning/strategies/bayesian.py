@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,16 +49,20 @@ class BayesianSearch:
         groups = np.array([group for group, (_, table) in enumerate(self._tables) for _ in table.T], np.intp)
         weights = np.array([weight for _, _, weight in encodings])
 
-        known = {point: _finite(ms) for params, ms in prior if (point := space._point_of(params)) is not None}
-        self._prior = _Prior(self, known, GaussianProcess(groups, weights)) if len(known) > 1 and encodings else None
-        self._starts = [point for point in sorted(known, key=known.__getitem__)[:_POOL] if space._allows(point)]
+        known = {point: _finite(ms) for params, ms in prior if (point := space.point_of(params)) is not None}
+        self._prior = (
+            _Prior(self._own_features, known, GaussianProcess(groups, weights))
+            if len(known) > 1 and encodings
+            else None
+        )
+        self._starts = [point for point in sorted(known, key=known.__getitem__)[:_POOL] if space.allows(point)]
         self._starts_left = min(_PRIOR_STARTS, len(self._starts))
         if self._prior:
             groups, weights = np.append(groups, len(weights)), np.append(weights, 0.05)
         self._model = GaussianProcess(groups, weights)
 
     def observe(self, params: Params, score: float | None) -> None:
-        if (point := self._space._point_of(params)) is not None:
+        if (point := self._space.point_of(params)) is not None:
             self._pending.pop(point, None)
             self._scores[point] = _finite(score)
 
@@ -67,7 +71,7 @@ class BayesianSearch:
         if point is None:
             return None
         self._pending[point] = None
-        return self._space._params_of(point)
+        return self._space.params_of(point)
 
     def _is_new(self, point: Point) -> bool:
         return point not in self._scores and point not in self._pending
@@ -90,11 +94,11 @@ class BayesianSearch:
         self._quick_picks = self._quick_picks + 1 if is_quick else 0
         pool = list(filter(self._is_new, dict.fromkeys([*near, *self._promising])))
         if not (is_quick and pool):
-            far = self._random_points(_POOL if self._space._listed is not None else _FRESH_SAMPLES)
+            far = self._random_points(_POOL if self._space.points is not None else _FRESH_SAMPLES)
             pool = list(filter(self._is_new, dict.fromkeys([*pool, *self._starts[:200], *far])))
         if not pool:
             return None
-        modelled = self._thin(ranked)
+        modelled = _thin(ranked)
         features = self._features(modelled)
         targets = normal_scores(np.array([self._scores[point] for point in modelled]))
         if not is_quick:
@@ -115,20 +119,13 @@ class BayesianSearch:
         self._promising = best
         return best[0]
 
-    def _thin(self, ranked: list[Point]) -> list[Point]:
-        """The best, and an even spread of the rest: the model's cost grows with the cube of its size."""
-        if len(ranked) <= _MAX_MODELLED:
-            return ranked
-        half = _MAX_MODELLED // 2
-        return ranked[:half] + [ranked[index] for index in np.linspace(half, len(ranked) - 1, half).astype(int)]
-
     def _random_points(self, count: int) -> list[Point]:
-        listed = self._space._listed
+        listed = self._space.points
         if listed is not None:
             drawn = listed if len(listed) <= count else self._rng.choices(listed, k=count)
             return list(filter(self._is_new, drawn)) or self._any_of(list(filter(self._is_new, listed)))
         for max_steps in (2_000, 2_000, *[100_000] * (20 if count == 1 else 1)):
-            samples = (self._space._sample(self._rng, max_steps) for _ in range(count))
+            samples = (self._space.sample_point(self._rng, max_steps) for _ in range(count))
             if fresh := [point for point in samples if point is not None and self._is_new(point)]:
                 return fresh
         return []
@@ -144,7 +141,7 @@ class BayesianSearch:
                 for axis, values in enumerate(self._space.params.values())
                 for other in range(max(point[axis] - 16, 0), min(point[axis] + 17, len(values)))
             )
-            self._neighbours[point] = list(filter(self._space._allows, changed))
+            self._neighbours[point] = list(filter(self._space.allows, changed))
         return self._neighbours[point]
 
     def _own_features(self, points: list[Point]) -> Matrix:
@@ -159,10 +156,13 @@ class BayesianSearch:
 class _Prior:
     """How good each point was elsewhere, as one more feature. The model learns how far to trust it."""
 
-    def __init__(self, search: BayesianSearch, known: dict[Point, float], model: GaussianProcess) -> None:
-        self._features_of, self._model = search._own_features, model
+    def __init__(
+        self, features_of: Callable[[list[Point]], Matrix], known: dict[Point, float], model: GaussianProcess
+    ) -> None:
+        self._features_of = features_of
+        self._model = model
         self._known = dict(zip(known, normal_scores(np.array(list(known.values()))).tolist(), strict=True))
-        modelled = search._thin(sorted(known, key=known.__getitem__))
+        modelled = _thin(sorted(known, key=known.__getitem__))
         self._training = self._features_of(modelled), np.array([self._known[point] for point in modelled])
         model.learn(*self._training, steps=20)
 
@@ -171,6 +171,14 @@ class _Prior:
             guesses = self._model.predict(*self._training, self._features_of(missing)).mean
             self._known.update(zip(missing, guesses.tolist(), strict=True))
         return np.array([self._known[point] for point in points])
+
+
+def _thin(ranked: list[Point]) -> list[Point]:
+    """The best, and an even spread of the rest: the model's cost grows with the cube of its size."""
+    if len(ranked) <= _MAX_MODELLED:
+        return ranked
+    half = _MAX_MODELLED // 2
+    return ranked[:half] + [ranked[index] for index in np.linspace(half, len(ranked) - 1, half).astype(int)]
 
 
 def _finite(score: float | None) -> float:

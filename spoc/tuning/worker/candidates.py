@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from spoc.bounded import put_bounded
 from spoc.checking.outputs import DeviceOutputs, Outputs, outputs_by_position, poison, poison_byte, without_copy
-from spoc.compiler.kernel import Kernel
+from spoc.compiler.kernel import Kernel, uses_of
 from spoc.compiler.plan import LoadedPlan, Slot
 from spoc.device import Device
 from spoc.memory import Buffer
@@ -50,7 +50,7 @@ class KernelHarness:
         self._written |= buffers.buffer_positions & {
             arg.index
             for step, kernel in zip(plan.launches, kernels, strict=True)
-            for arg, use in zip(step.args, kernel._uses, strict=False)
+            for arg, use in zip(step.args, uses_of(kernel), strict=False)
             if isinstance(arg, Slot) and use is Use.WRITE
         }
         self._written |= set(self._workload.expected or ())

@@ -110,7 +110,7 @@ class Evaluator:
         return TrialTiming(measurement, runs, reference, self._accepted)
 
     def final(
-        self, candidates: Sequence[Any], options: TrialOptions, budget_ms: float, fewest_rounds: int
+        self, candidates: Sequence[Any], options: TrialOptions, budget_ms: float, min_rounds: int
     ) -> list[Measurement]:
         try:
             # Checked again, since some may come from an earlier process, with other values.
@@ -120,7 +120,7 @@ class Evaluator:
                 samplers = [self._sampler(session, runnable, options) for runnable in runnables]
                 budget, session.was_asleep = Deadline(budget_ms), options.is_asleep
                 warm_up(session, samplers, budget)
-                samples = interleave(samplers, 0.005, budget, fewest_rounds)
+                samples = interleave(samplers, 0.005, budget, min_rounds)
         except Exception as error:
             raise self._failure_for(error) from None
         return [summarise(*pair, 1.0, Telemetry()) for pair in zip(samplers, samples, strict=True)]

@@ -12,6 +12,7 @@ from spoc.device import Device
 from spoc.memory import Buffer, empty, to_device
 from spoc.memory.buffer import as_bytes
 from spoc.memory.dtypes import is_floating
+from spoc.memory.raw import fill_bytes, view_at
 from spoc.tuning.messages import KernelWorkload, Output
 
 _GUARD_BYTES = 16 << 10
@@ -23,7 +24,7 @@ class _Guarded:
         dtype, start = np.dtype(value.dtype), _GUARD_BYTES + offset
         num_bytes = int(np.prod(value.shape)) * dtype.itemsize
         whole = empty(device, start + num_bytes + _GUARD_BYTES, "uint8")
-        self.buffer = whole._view(start, value.shape, dtype)
+        self.buffer = view_at(whole, start, value.shape, dtype)
         self._zones = whole[offset:start], whole[start + num_bytes :]
         # Ordinary values that differ by buffer, so that `y[n] += x[n]` and `y[n] = x[n]` both show.
         rng = np.random.default_rng(seed)
@@ -50,7 +51,7 @@ class _Guarded:
                 self._pristine = to_device(self.buffer.device, self._value)
             self.buffer.copy_from(self._pristine)
         elif poison:
-            self.buffer._fill_bytes(poison_byte(self.buffer.dtype), self.buffer.stream)
+            fill_bytes(self.buffer, poison_byte(self.buffer.dtype), self.buffer.stream)
 
     def overrun(self) -> str | None:
         before, after = (np.flatnonzero(zone.numpy() != self._pattern) for zone in self._zones)

@@ -16,6 +16,7 @@ import pytest
 
 import spoc
 from spoc.tuning.distributed import devices
+from tests.support import NO_DRIVERS, SAMPLES
 from tests.support.dask_cluster import Cluster, tls_settings, wait_until
 from tests.support.tuning_problems import ALSO_GOOD, ENDLESS, GOOD, HALF, SOURCE, SYNTAX, WILD, problem, statuses
 
@@ -110,13 +111,12 @@ def test_a_problem_that_no_worker_can_set_up_names_each_with_its_reason(
         new_tuner(one_device).tune(spoc.Problem(build=build, key=1), cluster=cluster.client)
 
 
-def test_a_suite_needs_no_device_at_the_caller_resumes_and_ends_in_one_export(cluster, command, tmp_path):
+def test_a_suite_needs_no_driver_at_the_caller_resumes_and_ends_in_one_export(cluster, command, tmp_path):
     words = ["tune", "--suite", "shapes.csv", "--cluster", cluster.address, "--max-trials", 1]
-    no_device = {"SPOC_DEVICE": "opencl:99"}
     (tmp_path / "shapes.csv").write_text("operation,shape\nmatmul,16x24x8\n")
-    assert "Exported 1 result to shapes.tuned.json" in command(*words, env=no_device).stdout
+    assert "Exported 1 result to shapes.tuned.json" in command(*words, env=NO_DRIVERS).stdout
     (tmp_path / "shapes.csv").write_text("operation,shape\nmatmul,16x24x8\nmatmul,900000x900000x900000\nmatmul,8x8x8")
-    done = command(*words, "--json", env=no_device, check=False)
+    done = command(*words, "--json", env=NO_DRIVERS, check=False)
     kept, too_large, new = json.loads(done.stdout)["results"]
     assert (done.returncode, kept["from_cache"], new["from_cache"]) == (1, True, False)
     assert (too_large["line"], "does not fit" in too_large["error"]) == (3, True)
@@ -124,6 +124,47 @@ def test_a_suite_needs_no_device_at_the_caller_resumes_and_ends_in_one_export(cl
     application = spoc.KernelTuner(spoc.TuningConfig(cache_dir=tmp_path / "shipped", enable_tuning=False))
     assert application.import_cache(tmp_path / "shapes.tuned.json") == 2
     assert application.tune_matmul(8, 8, 8).estimated_time_us == pytest.approx(1000 * new["time_ms"])
+
+
+def test_a_login_node_with_no_driver_tunes_every_kind_of_problem(one_device, cluster, python, tmp_path):
+    script = f"""
+        import numpy as np, pytest, spoc
+        from tests.support.tuning_problems import GOOD, HALF, problem
+
+        assert spoc.list_devices() == []
+        config = spoc.TuningConfig(cache_dir="cache", max_trials=2, max_tuning_time_secs=0.5, benchmark_iterations=3)
+        tuner = spoc.KernelTuner.for_cluster({cluster.address!r}, config)
+        assert tuner.tune_operation("softmax", (8, 64)).estimated_time_us > 0
+
+        result = tuner.tune(problem([HALF, GOOD]))
+        assert (result.best.params["FAULT"], result.verified) == (GOOD, True)
+        with pytest.raises(spoc.UnsupportedError, match="this process has no such device"):
+            result.kernel
+        # Other values, so a worker checks the stored winner again.
+        ones = np.ones(1024, np.float32)
+        assert tuner.tune(problem([HALF, GOOD], y=ones)).from_cache
+
+        def build(params):
+            y = spoc.zeros(spoc.get_device(), 64)
+            return lambda: (y.copy_from(ones[:64]), y)[1]
+
+        assert tuner.tune(spoc.Problem(build=build, key=1, expected={{0: ones[:64]}})).verified
+        with spoc.PassContext({{"tl.enable_fast_math": True}}):
+            assert not tuner.tune(problem()).from_cache
+        assert tuner.export_cache("tuned.json") == 4
+    """
+    python("-W", "error::UserWarning", "-", code=script, env=NO_DRIVERS)
+    application = spoc.KernelTuner(spoc.TuningConfig(cache_dir=tmp_path / "shipped"), device=one_device)
+    application.import_cache(tmp_path / "tuned.json")
+    assert application.tune(problem([HALF, GOOD])).from_cache
+
+
+def test_the_command_tunes_and_reports_from_a_login_node(cluster, command, tmp_path):
+    words = ["--cluster", cluster.address, "--max-trials", 1]
+    printed = command("tune", "matmul", 8, 16, 8, *words, "--save", "r.json", env=NO_DRIVERS).stdout
+    assert "within tolerance of NumPy in float64, on the workers" in printed
+    assert spoc.report.load(tmp_path / "r.json").tuning.best.time_ms > 0
+    assert "Winner" in command("tune", SAMPLES / "formats" / "version1.toml", *words, env=NO_DRIVERS).stdout
 
 
 def test_a_caller_that_is_killed_leaves_nothing_running_on_the_workers(cpu, cluster, child_env, tmp_path):

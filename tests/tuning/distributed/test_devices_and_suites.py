@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import spoc
+from spoc.device import index_of
 from spoc.tuning.distributed.local import choose_devices
 from spoc.tuning.messages import FunctionWorkload
-from spoc.tuning.remote_device import RemoteDevice
+from spoc.tuning.problems.problem import spec_of
 from spoc.tuning.worker.candidates import FunctionHarness
 from tests.support.tuning_problems import GOOD, HALF, problem, statuses
 
@@ -32,7 +33,7 @@ def test_every_kind_of_device_gets_a_winner_and_a_corrected_reference_overturns_
     assert all(statuses(each) == {HALF: "wrong_result", GOOD: "ok"} for each in result.by_device.values())
     assert tuner.tune(problem([HALF, GOOD])).best == result.best
 
-    y, x, _ = problem()._tunable._args
+    y, x, _ = spec_of(problem()).tunable._args
     half = y + x * (np.arange(1024) < 512)
     corrected = tuner.tune(problem([HALF, GOOD], expected={0: half}), devices=[one_device])
     assert statuses(corrected) == {HALF: "ok", GOOD: "wrong_result"}
@@ -62,7 +63,7 @@ def test_identical_devices_share_one_search(python, tmp_path):
 
 
 def test_a_function_that_runs_on_other_hardware_than_is_timed_is_an_error(one_device):
-    other = RemoteDevice(one_device.backend, attrs.evolve(one_device.info, hardware_id="other"), "")
+    other = spoc.Device(one_device.backend, index_of(one_device), attrs.evolve(one_device.info, hardware_id="other"))
     other.synchronize = lambda: None
     build = cloudpickle.dumps(lambda params: lambda: spoc.zeros(one_device, 4))
     with pytest.raises(spoc.TuningError, match="Create its tensors inside build"):

@@ -9,11 +9,13 @@ import pytest
 
 import spoc
 from spoc.bench.measurement import Measurement
+from spoc.tuning.description import DeviceDescription
 from spoc.tuning.distributed import devices
 from spoc.tuning.distributed.dispatcher import Dispatcher
 from spoc.tuning.distributed.each_kind import tune_each_kind, tune_on_group
+from spoc.tuning.engine import TuneRequest, engine_of
 from spoc.tuning.messages import ExecutorLost, TrialFailed, TrialTiming
-from spoc.tuning.remote_device import RemoteDevice
+from spoc.tuning.problems.problem import spec_of
 
 
 def measured(n):
@@ -23,7 +25,7 @@ def measured(n):
     )
 
 
-class Executor:
+class ScriptedExecutor:
     """Candidate N takes a little longer than N - 1. `script` is called before each step, and may raise or block."""
 
     lookahead, compiles_while_timing = 2, True
@@ -52,7 +54,7 @@ class Executor:
     stop_compiling = close = lambda self: None
 
 
-class DeviceSource:
+class ScriptedSource:
     def __init__(self, tuner):
         self.tuner, self.present, self.log, self.script = tuner, [], [], lambda *_: None
 
@@ -61,12 +63,11 @@ class DeviceSource:
         self.present = self.present + [
             devices.DeviceEntry(
                 name=name,
-                device=RemoteDevice("opencl", info, kind),
+                device=DeviceDescription(backend="opencl", info=info, key=kind, flags=frozenset()),
                 hardware_id=hardware or name,
-                kind=kind,
                 machine="",
                 cores=frozenset(),
-                open_executor=lambda spec, neighbours, name=name: Executor(name, self),
+                open_executor=lambda spec, neighbours, name=name: ScriptedExecutor(name, self),
             )
             for name in names
         ]
@@ -86,17 +87,18 @@ class DeviceSource:
 
     def tune(self, count, expected=(), **config):
         self.tuner.config = attrs.evolve(self.tuner.config, **config)
-        problem = counting(count, expected=expected)
-        return tune_each_kind(self.tuner, self, problem, None, None, strategy="exhaustive")[0].result
+        request = counting(count, expected=expected)
+        return tune_each_kind(engine_of(self.tuner), self, lambda _: request, None)[0].result
 
 
 def counting(count, key=0, expected=()):
-    return spoc.Problem(build=lambda params: None, params={"N": range(count)}, key=key, expected=expected)
+    problem = spoc.Problem(build=lambda params: None, params={"N": range(count)}, key=key, expected=expected)
+    return TuneRequest(problem=spec_of(problem), strategy="exhaustive")
 
 
 @pytest.fixture
 def source(one_device, new_tuner):
-    return DeviceSource(new_tuner(one_device))
+    return ScriptedSource(new_tuner(one_device))
 
 
 def meeting(parties):
@@ -171,7 +173,7 @@ def test_when_every_worker_is_lost_the_error_says_so_and_a_rerun_resumes(source,
     monkeypatch.setattr(devices, "JOIN_TIMEOUT_SECS", 0.1)
     source.script = lambda name, step, n: name == "a" and len(source.ran("trial")) == 3 and source.kill(name)
     source.join("a")
-    with pytest.raises(spoc.UnavailableError, match=r"Every worker with A .* was lost"):
+    with pytest.raises(spoc.UnavailableError, match=r"Every Dask worker with A .* was lost"):
         source.tune(5)
     source.join("b")
     assert (source.tune(5).workers, len(source.ran("trial"))) == ({"b": 2}, 5)
@@ -222,9 +224,9 @@ def test_with_no_reference_every_device_compares_with_the_same_candidate(source)
 
 def groups_of(source, tasks):
     def tune(task, group):
-        return tune_on_group(source.tuner, counting(3, task), group, None)
+        return tune_on_group(engine_of(source.tuner), counting(3, task), group)
 
-    with contextlib.closing(Dispatcher(source, source.tuner.config, tasks, tune).outcomes()) as outcomes:
+    with contextlib.closing(Dispatcher(source, tasks, tune).results()) as outcomes:
         return [(outcome.label[0], outcome.task, outcome.result.workers) for outcome in outcomes]
 
 

@@ -8,6 +8,7 @@ import pytest
 import spoc
 from spoc.tuning.formats import load_problem
 from spoc.tuning.formats.arrays import computed
+from spoc.tuning.problems.problem import spec_of
 from tests.support import SAMPLES
 
 pytestmark = pytest.mark.untimed
@@ -39,7 +40,7 @@ def outcomes(device, path):
 
 def launch(path):
     problem = load_problem(path).problem
-    return problem._tunable.launch(problem.default)
+    return spec_of(problem).tunable.launch(problem.default)
 
 
 def test_version_1_is_read():
@@ -48,7 +49,7 @@ def test_version_1_is_read():
     assert file.problem.default == {"BLOCK": 64, "FLAW": 0}
     assert [tuple(params.values()) for params in file.problem.space] == [(32, 0), (32, 1), (32, 2), (64, 0)]
     assert launch(FILES / "version1.toml").grid == (16, 1, 1)
-    workload = file.problem._tunable.workload()
+    workload = spec_of(file.problem).tunable.workload()
     np.testing.assert_array_equal(workload.expected[0], (np.arange(1000) % 7 * 2.5 + 1).reshape(10, 100))
 
 
@@ -66,7 +67,7 @@ def test_kernel_tuners_dialect_is_tuned_with_its_macros(one_device):
         math.inf,
         64,
     )
-    assert file.problem._tunable.arguments.startswith("float32[1000], float32[1064]")
+    assert spec_of(file.problem).tunable.arguments.startswith("float32[1000], float32[1064]")
     assert (launch(path).grid, launch(path).defines["grid_size_x"]) == ((16, 1, 1), "16")
     assert outcomes(one_device, path) == {(32, 0): "ok", (64, 0): "ok"}
 
@@ -83,7 +84,7 @@ def test_t1_reads_raw_data_vectors_and_local_memory(edited, tmp_path):
     arguments[1] |= {"Type": "float16", "Size": 1, "FillType": "BinaryRaw", "DataSource": ".\\x.bin"}
     arguments.append({"Type": "double", "MemoryType": "Local", "Size": 8})
     (path := tmp_path / "raw.json").write_text(json.dumps(data))
-    args = load_problem(path).problem._tunable.workload().args
+    args = spec_of(load_problem(path).problem).tunable.workload().args
     assert (len(args), args[1].dtype, list(args[1]), launch(path).shared_bytes) == (4, "float32", list(range(16)), 64)
 
 
@@ -91,9 +92,9 @@ def test_arrays_come_from_npy_files_and_their_values_are_in_the_key(edited, tmp_
     path, keys = edited("version1.toml", 'fill = "i % 7"', 'file = "x.npy"'), set()
     for value in (1, 2):
         np.save(tmp_path / "x.npy", np.full(1000, value, ">f4"))
-        target = load_problem(path).problem._tunable
+        target = spec_of(load_problem(path).problem).tunable
         assert (target.workload().expected[0] == 2.5 * value + 1).all()
-        keys.add(str(target.identity(None)))
+        keys.add(str(target.identity()))
     assert len(keys) == 2
     np.save(tmp_path / "x.npy", np.array([{}] * 1000), allow_pickle=True)
     with pytest.raises(spoc.ArgumentError, match=r"args\[1\].file: Cannot read"):

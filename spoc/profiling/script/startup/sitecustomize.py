@@ -20,4 +20,6 @@ try:
         importlib.import_module(__name__)
 finally:
     sys.modules.setdefault(__name__, _this)
-    importlib.import_module("spoc.profiling.script.child").start(_settings["pipe"], _settings["cupti"])
+    importlib.import_module("spoc.profiling.script.child").start(
+        _settings["pipe"], _settings["cupti"], _settings["verbose"]
+    )

@@ -20,12 +20,14 @@ def _as_lost() -> Iterator[None]:
 
 
 class DaskChannel:
-    """Runs tasks on one worker. Dask keeps such a task for ever if its worker dies, so they can be cancelled."""
+    """Runs tasks on one Dask worker. Dask keeps such a task for ever if that worker dies, so `close` cancels them."""
 
     def __init__(self, client: Any, address: str) -> None:
-        self._client, self._address = client, address
+        self._client = client
+        self._address = address
         self._tasks: set[Any] = set()
-        self._lock, self._is_closed = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._is_closed = False
 
     def send(self, data: bytes) -> Any:
         with _as_lost():

@@ -9,19 +9,17 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from spoc.device import Device
-from spoc.discovery import candidates_for
-from spoc.errors import SpocError, UnavailableError
+from spoc.errors import UnavailableError
+from spoc.log import log
 from spoc.tuning.background import in_background
+from spoc.tuning.description import describe, find_local
 from spoc.tuning.distributed import devices
 from spoc.tuning.distributed.dask.channel import DaskChannel
 from spoc.tuning.distributed.dask.connecting import connect
 from spoc.tuning.distributed.dask.executor import DaskExecutor
-from spoc.tuning.distributed.dask.messages import DeviceRequest, Offer
+from spoc.tuning.distributed.dask.messages import DeviceReply, DeviceRequest
 from spoc.tuning.distributed.devices import DeviceEntry
 from spoc.tuning.messages import ExecutorLost
-from spoc.tuning.remote_device import RemoteDevice
-from spoc.tuning.storage.keys import device_key
 
 _POLL_SECS = 0.25
 _SCHEDULER_TIMEOUT_SECS = 60.0
@@ -29,6 +27,8 @@ _VERSION = "spoc:__version__"
 
 
 class _DaskWorker(NamedTuple):
+    """One Dask worker, and the handshake that finds out its version of spoc and its device."""
+
     name: str
     channel: DaskChannel
     handshake: Future[DeviceEntry]
@@ -42,14 +42,16 @@ class _DaskWorker(NamedTuple):
 
 
 class ClusterDevices:
-    """`own` is the caller's device, if it has one."""
+    """The `DeviceSource` of `cluster=`: one device for each Dask worker. `own_id` is the caller's, if it has one."""
 
-    def __init__(self, cluster: Any, request: DeviceRequest, own: Device | None) -> None:
+    def __init__(self, cluster: Any, request: DeviceRequest, own_id: str | None) -> None:
         self._client, self._owns_client = connect(cluster)
         self._address = self._client.scheduler.address
-        self._own, self._request = own, request
+        self._request = request
+        self._own_id = own_id
         self._workers: dict[str, _DaskWorker] = {}
-        self._last_heard, self._is_closed = time.monotonic(), threading.Event()
+        self._last_heard = time.monotonic()
+        self._is_closed = threading.Event()
         self._watching = in_background(self._watch)
         try:
             self._wait_for_workers()
@@ -62,6 +64,7 @@ class ClusterDevices:
             addresses = self._client.nthreads().keys()
             listed = {} if addresses <= self._workers.keys() else self._client.scheduler_info(n_workers=-1)["workers"]
             for address in self._workers.keys() - addresses:
+                log(f"Dask worker {self._workers[address].name} left the cluster.")
                 self._workers[address].channel.close()
             self._workers = {
                 address: self._workers.get(address)
@@ -72,10 +75,8 @@ class ClusterDevices:
             self._is_closed.wait(_POLL_SECS)
 
     def _start_handshake(self, address: str, alias: object) -> _DaskWorker:
-        name, channel = (
-            address if alias in (None, address) else f"{alias} ({address})",
-            DaskChannel(self._client, address),
-        )
+        name = address if alias in (None, address) else f"{alias} ({address})"
+        channel = DaskChannel(self._client, address)
         return _DaskWorker(name, channel, in_background(self._handshake, address, name, channel), time.monotonic())
 
     def _handshake(self, address: str, name: str, channel: DaskChannel) -> DeviceEntry:
@@ -86,24 +87,18 @@ class ClusterDevices:
             raise UnavailableError(f"It cannot import spoc. {error}.", f"Install spoc {ours} there.") from None
         if theirs != ours:
             raise UnavailableError(f"It has spoc {theirs}, and the caller has {ours}.", "Install one version on both.")
-        offer: Offer = channel.ask("offer", self._request)
+        reply: DeviceReply = channel.ask("device", self._request)
+        info = reply.device.info
+        log(f"Dask worker {name} joined, with {info.id} ({info.name}) on {reply.machine}.")
+        same_kind = find_local(reply.device, self._own_id)
         return DeviceEntry(
             name=name,
-            device=self._twin_of(offer) or RemoteDevice(offer.backend, offer.info, offer.kind),
-            hardware_id=offer.info.hardware_id,
-            kind=offer.kind,
-            machine=offer.machine,
-            cores=offer.cores,
-            open_executor=functools.partial(DaskExecutor, self._client, address, name, offer.info.id),
+            device=describe(same_kind) if same_kind else reply.device,
+            hardware_id=info.hardware_id,
+            machine=reply.machine,
+            cores=reply.cores,
+            open_executor=functools.partial(DaskExecutor, self._client, address, name, info.id),
         )
-
-    def _twin_of(self, offer: Offer) -> Device | None:
-        """An identical device here, on which the winner can be loaded."""
-        try:
-            near = [*filter(None, [self._own]), *candidates_for(offer.backend)]
-            return next((one for one in near if one.name == offer.info.name and device_key(one) == offer.kind), None)
-        except SpocError:
-            return None
 
     def _wait_for_workers(self) -> None:
         deadline = time.monotonic() + devices.JOIN_TIMEOUT_SECS

@@ -1,9 +1,11 @@
-"""A executor on a Dask worker, as its caller sees it."""
+"""An executor on a Dask worker, as its caller sees it."""
 
 import contextlib
 import threading
 from collections.abc import Sequence
 from typing import Any, cast
+
+import attrs
 
 from spoc.bench.measurement import Measurement
 from spoc.compiler.source import Source
@@ -16,24 +18,29 @@ _CLOSE_TIMEOUT_SECS = 10
 
 
 class DaskExecutor:
+    """An `Executor` that passes each call on to a local one inside a Dask worker."""
+
     lookahead, compiles_while_timing = 1, False  # until it is ready
 
     def __init__(
         self, client: Any, address: str, name: str, device_id: str, spec: ExecutorSpec, neighbours: int
     ) -> None:
-        self.name, self._channel = name, DaskChannel(client, address)
-        self._device_id, self._spec, self._neighbours = device_id, spec, neighbours
+        self.name = name
+        self._channel = DaskChannel(client, address)
+        self._device_id = device_id
+        self._spec = spec
+        self._neighbours = neighbours
         self._inputs: Any = None
         self._id = ""
         self._sources: dict[Source, int] = {}
         self._sending = threading.Lock()
 
     def get_ready(self) -> None:
-        spec = self._spec
-        self._inputs = inputs = self._channel.send(spec.pickled_workload)
+        self._inputs = inputs = self._channel.send(self._spec.pickled_workload)
         self._id = inputs.key
+        settings = attrs.asdict(self._spec, filter=attrs.filters.exclude("workload"))
         self.lookahead, self.compiles_while_timing = self._channel.ask(
-            "open", self._id, self._device_id, spec.is_callable, spec.candidates, self._neighbours, data=[inputs]
+            "open", self._id, self._device_id, settings, self._neighbours, data=[inputs]
         )
 
     def _call(self, name: str, *args: Any) -> Any:
@@ -45,23 +52,24 @@ class DaskExecutor:
                 self._sources = numbers
         return self._channel.ask("call", self._id, name, packed, label=name)
 
-    def prepare(self, key: str, candidate: Any, options: TrialOptions) -> None:
-        self._call("prepare", key, candidate, options)
+    def prepare(self, key: str, plan: Any, options: TrialOptions) -> None:
+        self._call("prepare", key, plan, options)
 
     def trial(self, key: str, options: TrialOptions) -> TrialTiming:
         return cast(TrialTiming, self._call("trial", key, options))
 
-    def final(
-        self, keys: Sequence[str], options: TrialOptions, budget_ms: float, fewest_rounds: int
-    ) -> list[Measurement]:
-        return cast(list[Measurement], self._call("final", keys, options, budget_ms, fewest_rounds))
+    def final(self, keys: Sequence[str], options: TrialOptions, budget_ms: float, min_rounds: int) -> list[Measurement]:
+        return cast(list[Measurement], self._call("final", keys, options, budget_ms, min_rounds))
+
+    def check(self, plans: Sequence[Any], options: TrialOptions) -> None:
+        self._call("check", plans, options)
 
     def stop_compiling(self) -> None:
         self._call("stop_compiling")
 
     def close(self) -> None:
         if self._id:
-            with contextlib.suppress(ExecutorLost):  # then it closes when its executor_id goes
+            with contextlib.suppress(ExecutorLost):  # then it closes when Dask drops its inputs
                 self._channel.ask("close", self._id, timeout=_CLOSE_TIMEOUT_SECS)
         self._channel.close()
         self._inputs = None

@@ -1,4 +1,4 @@
-"""What travels between the caller and a Dask worker. It is bytes, so the scheduler never has to load it."""
+"""What travels between the caller and a Dask worker. It is pickled here, so Dask's scheduler never loads it."""
 
 import io
 import pickle
@@ -6,22 +6,22 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from spoc.compiler.source import Source
-from spoc.protocol import DeviceInfo
+from spoc.tuning.description import DeviceDescription
 
 
 class DeviceRequest(NamedTuple):
-    """Which device a worker should offer, unless its own `$SPOC_DEVICE` says."""
+    """Which device a Dask worker should offer, unless its own `$SPOC_DEVICE` says."""
 
     name: str | None = None
     """As for `get_device`."""
-    kind: str | None = None
-    """Preferred among the devices that the name can mean."""
+    key: str | None = None
+    """The kind to prefer, among the devices that the name can mean."""
 
 
-class Offer(NamedTuple):
-    backend: str
-    info: DeviceInfo
-    kind: str
+class DeviceReply(NamedTuple):
+    """The device that a Dask worker offers, and what it shares with the other Dask workers of its machine."""
+
+    device: DeviceDescription
     machine: str
     cores: frozenset[int]
 
@@ -30,6 +30,8 @@ def pack(value: object, number_of: Callable[[Source], int]) -> bytes:
     """Sources, which hold their headers, are sent once and then go by number."""
 
     class Pickler(pickle.Pickler):
+        """Writes a number in place of each source."""
+
         def persistent_id(self, part: Any) -> int | None:
             return number_of(part) if isinstance(part, Source) else None
 
@@ -39,6 +41,8 @@ def pack(value: object, number_of: Callable[[Source], int]) -> bytes:
 
 def unpack(data: bytes, sources: Mapping[int, Source]) -> Any:
     class Unpickler(pickle.Unpickler):
+        """Puts each source back in place of its number."""
+
         def persistent_load(self, number: int) -> Source:
             return sources[number]
 

@@ -12,16 +12,18 @@ from spoc.compiler.source import Source
 from spoc.device import Device, fault_of
 from spoc.discovery import candidates_for, get_device
 from spoc.errors import SpocError, TuningError
-from spoc.tuning.distributed.dask.messages import DeviceRequest, Offer, unpack
-from spoc.tuning.executors.base import Executor
-from spoc.tuning.executors.local import executor_class, usable_cores
+from spoc.tuning.description import describe
+from spoc.tuning.distributed.dask.messages import DeviceReply, DeviceRequest, unpack
+from spoc.tuning.executors.base import Executor, ExecutorSpec
+from spoc.tuning.executors.local import local_executor, usable_cores
 from spoc.tuning.messages import ExecutorLost, TrialFailed
-from spoc.tuning.storage.keys import device_key
 
 _POLL_SECS = 0.5
 
 
 class _Open(NamedTuple):
+    """An executor that a caller has opened here, and the sources that it has been sent, by number."""
+
     executor: Executor
     sources: dict[int, Source]
 
@@ -49,32 +51,29 @@ def _device_for(request: DeviceRequest) -> Device:
         return get_device()
     best = get_device(request.name)
     working = (device for device in [best, *candidates_for(request.name)] if fault_of(device) is None)
-    return next((device for device in working if device_key(device) == request.kind), best)
+    return next((device for device in working if describe(device).key == request.key), best)
 
 
-def _offer(request: DeviceRequest) -> Offer:
-    device = _device_for(request)
-    return Offer(device.backend, device.info, device_key(device), socket.gethostname(), usable_cores())
+def _offer_device(request: DeviceRequest) -> DeviceReply:
+    return DeviceReply(describe(_device_for(request)), socket.gethostname(), usable_cores())
 
 
-def _open_executor(
-    executor_id: str, device_id: str, is_callable: bool, candidates: float, neighbours: int, data: bytes
-) -> Any:
+def _open_executor(executor_id: str, device_id: str, settings: dict[str, Any], neighbours: int, data: bytes) -> Any:
     from distributed import get_worker
 
-    workload, device = pickle.loads(data), get_device(device_id)
-    make = executor_class(is_callable)
-    executor = make(device, options.default_cache_dir(), lambda: workload, candidates, neighbours, is_pooled=True)
+    workload = pickle.loads(data)
+    spec = ExecutorSpec(workload=lambda: workload, **settings)
+    executor = local_executor(get_device(device_id), options.default_cache_dir(), spec, neighbours, is_pooled=True)
     _open[executor_id] = _Open(executor, {})
     threading.Thread(
-        target=_close_with_inputs, args=(get_worker(), executor_id), name="spoc executor_id", daemon=True
+        target=_close_with_inputs, args=(get_worker(), executor_id), name="spoc executor", daemon=True
     ).start()
     executor.get_ready()
     return executor.lookahead, executor.compiles_while_timing
 
 
 def _close_with_inputs(worker: Any, executor_id: str) -> None:
-    """The executor_id is the key of the inputs. Dask drops them when their client goes, even by `kill -9`."""
+    """An executor's id is the key of its inputs. Dask drops those when their client goes, even by `kill -9`."""
     while (
         executor_id in _open and executor_id in worker.data and not worker.status.name.startswith(("closed", "failed"))
     ):
@@ -103,7 +102,7 @@ def _call(executor_id: str, name: str, packed_args: bytes) -> Any:
 
 
 _COMMANDS: dict[str, Any] = {
-    "offer": _offer,
+    "device": _offer_device,
     "open": _open_executor,
     "sources": _add_sources,
     "call": _call,

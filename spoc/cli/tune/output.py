@@ -9,14 +9,15 @@ import numpy as np
 
 from spoc.cli.common import print_json
 from spoc.memory import empty, to_device
+from spoc.ops.core.case import Case
 from spoc.ops.core.problem import TunableOperation
 from spoc.report import Results
 from spoc.report.saving import as_json
 from spoc.text import format_ms, format_table, printable
 from spoc.tuning import SuiteEntry, SuiteResult, TuningResult
+from spoc.tuning.description import find_local
 from spoc.tuning.distributed.each_kind import Tuned
 from spoc.tuning.records import format_params
-from spoc.tuning.remote_device import RemoteDevice
 
 _VALUES_CHECKED = 1 << 20
 _WORKERS_NAMED = 8
@@ -24,10 +25,10 @@ _WORKERS_NAMED = 8
 
 def print_tuned(kinds: Sequence[Tuned], results: Results, shape: list[int], threshold: float, json: bool) -> None:
     first = kinds[0].result
-    labels = list(first.by_device) or [f"{kinds[0].device.id} ({kinds[0].device.name})"]
+    labels = list(first.by_device) or [f"{kinds[0].device.info.id} ({kinds[0].device.info.name})"]
     described = {}
     for label, tuned in zip(labels, kinds, strict=True):
-        tunable = tuned.problem._tunable
+        tunable = tuned.problem.tunable
         summary, figures = _operation_figures(tuned, shape) if tunable.operation else ({"kernel": tunable.name}, [])
         described[label] = summary | _as_json(tuned)
         if not json:
@@ -42,8 +43,9 @@ def print_tuned(kinds: Sequence[Tuned], results: Results, shape: list[int], thre
 
 def _operation_figures(tuned: Tuned, shape: list[int]) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     """For JSON, and for people."""
-    tunable = cast(TunableOperation, tuned.problem._tunable)
-    case, error = tunable.case, None if isinstance(tuned.device, RemoteDevice) else _error_against_numpy(tuned, tunable)
+    tunable = cast(TunableOperation, tuned.problem.tunable)
+    case = tunable.case
+    error = _error_against_numpy(tuned, case)
     gflops, gbytes = (count / (tuned.result.best.time_ms or math.nan) / 1e6 for count in (case.flops, case.bytes_moved))
     summary = {"operation": tunable.operation, "shape": shape, "dtype": case.dtype, "gflops": gflops}
     speeds = [(speed, unit) for speed, unit in ((gflops, "GFLOP/s"), (gbytes, "GB/s")) if speed]
@@ -54,9 +56,10 @@ def _operation_figures(tuned: Tuned, shape: list[int]) -> tuple[dict[str, Any], 
     ]
 
 
-def _error_against_numpy(tuned: Tuned, tunable: TunableOperation) -> float:
-    """Of the winner in this process, on other values than it was checked on."""
-    case, device = tunable.case, tuned.device
+def _error_against_numpy(tuned: Tuned, case: Case) -> float | None:
+    """Of the winner in this process, on other values than it was checked on. None if there is no such device here."""
+    if (device := find_local(tuned.device, tuned.device.info.id)) is None:
+        return None
     inputs, expected, _ = case.example(np.random.default_rng(1))
     out = empty(device, case.shapes[0], case.dtype)
     tuned.result.kernel([out, *(to_device(device, x) if isinstance(x, np.ndarray) else x for x in inputs)])
@@ -82,7 +85,7 @@ def _winner_as_json(result: TuningResult) -> dict[str, Any]:
 
 
 def _as_json(tuned: Tuned) -> dict[str, Any]:
-    where = {"device": tuned.device.id, "device_name": tuned.device.name}
+    where = {"device": tuned.device.info.id, "device_name": tuned.device.info.name}
     return where | _winner_as_json(tuned.result) | {"trials": [attrs.asdict(trial) for trial in tuned.result.trials]}
 
 

@@ -1,0 +1,116 @@
+"""`spoc tune`: declares its options, and hands over to one of its four kinds of work."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from spoc.cli.common import CacheOption, JsonOption, VerboseOption
+from spoc.cli.outputs import HtmlOption, Outputs, SaveOption
+from spoc.cli.tune.options import DEFAULTS, DeviceOptions, SearchOptions
+from spoc.cli.tune.replay import replay_results
+from spoc.cli.tune.searching import tune_file, tune_operation, tune_suite
+from spoc.errors import ArgumentError
+from spoc.ops.core.catalogue import definitions, find_definition, sizes_from
+
+
+def tune(
+    what: Annotated[str | None, typer.Argument(help="An operation, or a problem file: TOML or T1.")] = None,
+    sizes: Annotated[list[str] | None, typer.Argument(help="The operation's sizes, such as M N K.")] = None,
+    dtype: Annotated[
+        str | None, typer.Option(help="For an operation: float16, bfloat16, float32 or float64.  [default: float32]")
+    ] = None,
+    seconds: Annotated[float | None, typer.Option(help="The time to spend on trials.  [default: 10]")] = None,
+    max_trials: Annotated[int | None, typer.Option(help="The most candidates to try.")] = None,
+    threshold: Annotated[
+        float, typer.Option(help="The gain needed to replace the default.")
+    ] = DEFAULTS.min_improvement_threshold,
+    strategy: Annotated[str | None, typer.Option(help="model, random or exhaustive.  [default: model]")] = None,
+    seed: Annotated[int, typer.Option(help="The same seed tries the same candidates, given the same times.")] = 0,
+    retune: Annotated[bool, typer.Option("--retune", help="Search further, though a result is stored.")] = False,
+    t4: Annotated[Path | None, typer.Option("--t4", help="Write every trial to this file, as T4.")] = None,
+    warm_start: Annotated[
+        Path | None, typer.Option(help="Start from the results in a T4 file or a Kernel Tuner cache.")
+    ] = None,
+    replay: Annotated[Path | None, typer.Option(help="Search the results in such a file, and use no device.")] = None,
+    save: SaveOption = None,
+    html: HtmlOption = None,
+    suite: Annotated[Path | None, typer.Option(help="Tune each operation and shape in this CSV file.")] = None,
+    export: Annotated[
+        Path | None, typer.Option(help="Where a suite's results go.  [default: its name, with .tuned.json]")
+    ] = None,
+    cluster: Annotated[
+        str | None, typer.Option(help="Tune on a Dask cluster: its scheduler's address, or its scheduler file.")
+    ] = None,
+    device: Annotated[
+        str | None,
+        typer.Option("--device", "-d", help="A device's id, a backend, or several: cuda:0,cuda:1 or cuda:all or all."),
+    ] = None,
+    cache_dir: CacheOption = None,
+    json: JsonOption = False,
+    verbose: VerboseOption = False,
+) -> None:
+    """Find the fastest correct kernel, and store it."""
+    if unknown := [word for word in (what or "", *(sizes or ())) if word.startswith("--")]:
+        raise ArgumentError(f"There is no option {unknown[0]}. See `spoc tune --help`.")
+    if suite is None and what and what.lower().endswith((".csv", ".tsv")) and not sizes:
+        suite, what = Path(what), None
+    files = {"--t4": t4, "--warm-start": warm_start, "--replay": replay, "--save": save, "--html": html}
+    _check_suite_options(suite, export, {what or "": what, **files})
+    outputs = Outputs(save=save, html=html, t4=t4)
+    outputs.check([what, warm_start, replay, cluster])
+    where = DeviceOptions(device=device, cluster=cluster)
+    search = SearchOptions(
+        seconds=seconds,
+        max_trials=max_trials,
+        strategy=strategy,
+        threshold=threshold,
+        seed=seed,
+        retune=retune,
+        warm_start=warm_start,
+        cache_dir=cache_dir,
+    )
+
+    operation = find_definition(what)
+    if suite is not None:
+        is_done = tune_suite(suite, export, dtype or "float32", search, where, json)
+    elif operation is None and (sizes or dtype):
+        _checked_path(what)
+        raise ArgumentError("Sizes and --dtype are for operations. A file describes its own arguments.")
+    elif replay is not None:
+        _check_replay_options(replay, operation is not None, outputs, where)
+        replay_results(replay, None if what is None else _checked_path(what), search, t4, json)
+        is_done = True
+    elif operation is not None:
+        shape = sizes_from(operation, sizes)
+        is_done = tune_operation(operation.name, shape, dtype or "float32", search, where, outputs, json)
+    else:
+        is_done = tune_file(_checked_path(what), search, where, outputs, json)
+    raise typer.Exit(int(not is_done))
+
+
+def _check_replay_options(replay: Path, has_operation: bool, outputs: Outputs, where: DeviceOptions) -> None:
+    if has_operation:
+        raise ArgumentError(f"A replay needs no operation. Run: spoc tune --replay {replay}")
+    if outputs.save or outputs.html:
+        raise ArgumentError("A replay makes no report. Leave out --save and --html; --t4 writes its trials.")
+    if where.cluster is not None:
+        raise ArgumentError("A replay uses no device. Drop --cluster.")
+
+
+def _check_suite_options(suite: Path | None, export: Path | None, others: dict[str, Any]) -> None:
+    if suite is None and export is not None:
+        raise ArgumentError("--export is for a --suite. For other results, run `spoc cache export` afterwards.")
+    if suite is not None and (given := [name for name, value in others.items() if value is not None]):
+        raise ArgumentError(f"A suite lists all that is tuned. Drop {given[0]}, or --suite.")
+
+
+def _checked_path(what: str | None) -> str:
+    if what is None or not (os.path.exists(what) or Path(what).suffix):
+        problem = "Say what to tune." if what is None else f"Cannot tune {what!r}."
+        raise ArgumentError(
+            f"{problem} Try `spoc tune matmul 1024 1024 1024`, or `spoc tune problem.toml`. "
+            f"The operations are {', '.join(definitions())}."
+        )
+    return what

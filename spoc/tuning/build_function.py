@@ -1,0 +1,78 @@
+"""How a user's `build` function reaches a worker. The caller pickles it, and the rest of this file runs there."""
+
+import importlib
+import io
+import os
+from collections.abc import Callable
+from typing import Any
+
+from attrs import frozen
+
+from spoc.compiler.pass_context import PassContext, with_options
+from spoc.device import Device
+from spoc.discovery import get_device
+from spoc.errors import ArgumentTypeError
+from spoc.memory import Buffer, to_device
+from spoc.memory.raw import start_of, view_at, whole_allocation
+from spoc.tuning.device_lock import IN_WORKER, POOLED
+
+
+def pickle_build(build: Any) -> bytes:
+    import cloudpickle
+
+    # One copy of each allocation, so that its views still share memory in the worker.
+    wholes: dict[object, Buffer] = {}
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        """Sends devices, buffers and Triton's kernels as the calls that make them again."""
+
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, Device):
+                return _device_here, (value.id,)
+            if isinstance(value, Buffer):
+                whole = whole_allocation(value, wholes)
+                if whole is None or whole is value:
+                    return to_device, (value.device, value.numpy())
+                return view_at, (whole, start_of(value), value.shape, value.dtype)
+            # Triton's kernels hold locks and loaded modules.
+            if type(value).__name__ == "JITFunction" and type(value).__module__.startswith("triton."):
+                return _jit_again, (value.fn,)
+            return super().reducer_override(value)
+
+    try:
+        Pickler(file := io.BytesIO()).dump(build)
+    except Exception as error:
+        raise ArgumentTypeError(
+            f"build cannot be sent to a worker process: {error}. Create compiled kernels, streams and open "
+            "files inside build, not outside it."
+        ) from error
+    return file.getvalue()
+
+
+def _jit_again(function: Any) -> Any:
+    return importlib.import_module("triton").jit(function)
+
+
+def _device_here(device_id: str) -> Device:
+    """Among many devices, each worker puts the buffers on its own."""
+    return get_device(None if os.environ.get(IN_WORKER) == POOLED else device_id)
+
+
+@frozen
+class InContext:
+    """A `build` function that sees its caller's `PassContext`, in any process. So does the function that it returns."""
+
+    build: Callable[[dict[str, Any]], Any]
+    context: PassContext
+
+    def __call__(self, params: dict[str, Any]) -> Any:
+        with with_options(self.context, params) as context:
+            built = self.build(params)
+        if not context.config or not callable(built):
+            return built
+
+        def run(*args: Any, **options: Any) -> Any:
+            with context:
+                return built(*args, **options)
+
+        return run

@@ -1,0 +1,83 @@
+"""A problem as the tuner sees it, whether it came from a user's `Problem` or from a built-in operation."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from attrs import frozen
+
+from spoc.bench.measurement import Measurement
+from spoc.errors import ArgumentError
+from spoc.tuning.description import DeviceDescription
+from spoc.tuning.messages import Workload
+from spoc.tuning.records import Params, format_params
+from spoc.tuning.space import Space
+
+
+class Tunable(Protocol):
+    """The part of a problem that differs between a user's kernel, a function and a built-in operation."""
+
+    name: str
+    operation: str
+    """Empty unless it is a built-in one."""
+    is_verified: bool
+    """Whether there is a reference. Otherwise the first candidate that runs becomes one."""
+    is_function: bool
+
+    @property
+    def arguments(self) -> str:
+        """For people: shapes and types."""
+
+    def family(self, device: DeviceDescription) -> object:
+        """JSON data that is equal where results can guide each other: the code, but not the sizes."""
+
+    def identity(self) -> object:
+        """JSON data with all else that can change the answer."""
+
+    def geometry(self, params: Params) -> object:
+        """JSON data on how a candidate is launched, where functions decide that."""
+
+    def plan(self, device: DeviceDescription, params: Params) -> Any:
+        """What a worker needs to compile and run one candidate."""
+
+    def workload(self) -> Workload:
+        """The arguments and the expected outputs, which all candidates share. It can take long."""
+
+    def loader(self, device: DeviceDescription, params: Params, cache_dir: Path) -> Callable[[], Callable[..., Any]]:
+        """A function that loads the candidate as it is now, even if its source is edited meanwhile."""
+
+
+@frozen(eq=False)
+class ProblemSpec:
+    """What is tuned, the space to search, and what counts as better."""
+
+    tunable: Tunable
+    space: Space
+    first_candidates: Sequence[Params] = ()
+    """These are tried before the strategy's. The first is the default."""
+    objective: Callable[..., Any] | None = None
+    """None minimises the time."""
+
+    @property
+    def default(self) -> dict[str, Any]:
+        return dict(self.first_candidates[0]) if self.first_candidates else self.space.params_of(self.space.first_point)
+
+    def score(self, measurement: Measurement, params: Params) -> float:
+        """Lower is better."""
+        if self.objective is None:
+            return measurement.median_ms
+        try:
+            inspect.signature(self.objective).bind(measurement)
+            args: tuple[Any, ...] = (measurement,)
+        except TypeError:
+            args = (measurement, dict(params))
+        except ValueError:  # no signature, as for operator.attrgetter
+            args = (measurement,)
+        score = self.objective(*args)
+        if (not isinstance(score, int | float) and not hasattr(score, "__float__")) or not math.isfinite(score):
+            raise ArgumentError(
+                f"objective must return a finite number, and gave {score!r} for {format_params(params)}."
+            )
+        return float(score)
