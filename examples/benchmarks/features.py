@@ -7,7 +7,7 @@ import sys
 
 import torch
 from common import report
-from racing import new_tuner, race
+from interleaving import new_tuner, time_in_turn
 
 import spoc
 from spoc import PassConfigKey as Key
@@ -37,7 +37,9 @@ if __name__ == "__main__":
     tuner = new_tuner(device, float(sys.argv[1]) if sys.argv[1:] else 10)
     a, b = (torch.randn(SIZE, SIZE, dtype=torch.bfloat16, device="cuda") for _ in "ab")
     buffers = spoc.from_dlpack(a), spoc.from_dlpack(b)
-    ms = race({name: product_under(config) for name, config in CONFIGS.items()}, a.double() @ b.double(), "bfloat16")
+    ms = time_in_turn(
+        {name: product_under(config) for name, config in CONFIGS.items()}, a.double() @ b.double(), "bfloat16"
+    )
     print(device.name, device.info.driver)
     for name, time in ms.items():
         report(f"{name} / all features", ms["all features"] / time, detail=f"{2 * SIZE**3 / time / 1e9:.0f} TFLOP/s")

@@ -12,7 +12,7 @@ import sys
 import clblast
 import numpy as np
 from common import interleaved, report
-from racing import check, device_timer, geometric_mean, host_timer, new_tuner, race
+from interleaving import check, device_timer, geometric_mean, host_timer, new_tuner, time_in_turn
 
 import spoc
 
@@ -55,7 +55,7 @@ def against_cublas(device, shape, dtype, at_least):
     tuner, (a, b) = tuned(device, shape, dtype), operands(shape, dtype)
     out = a @ b
     contenders = {"tuned": ours(device, a, b, tuner), "default": ours(device, a, b, new_tuner(device))}
-    ms = race(
+    ms = time_in_turn(
         contenders | {"cuBLAS": (device, lambda: torch.matmul(a, b, out=out))}, a.double() @ b.double(), dtype, 21
     )
     speeds = ", ".join(f"{name} {2 * math.prod(shape) / time / 1e9:.1f}" for name, time in ms.items())
@@ -78,7 +78,9 @@ def against_clblast(device, shape):
 def against_the_whole_space(device, shape, dtype="bfloat16"):
     tuners = {"quick": tuned(device, shape, dtype), "whole": tuned(device, shape, dtype, seconds=600)}
     a, b = operands(shape, dtype)
-    ms = race({name: ours(device, a, b, tuner) for name, tuner in tuners.items()}, a.double() @ b.double(), dtype, 41)
+    ms = time_in_turn(
+        {name: ours(device, a, b, tuner) for name, tuner in tuners.items()}, a.double() @ b.double(), dtype, 41
+    )
     detail = " of ".join(str(tuner.get_statistics().trials_run) for tuner in tuners.values()) + " candidates"
     report(f"{label(dtype, shape)}: time after 10 s / best", ms["quick"] / ms["whole"], at_most=1.03, detail=detail)
 

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 from common import interleaved, report
-from racing import check, device_timer, geometric_mean, host_timer, new_tuner, race
+from interleaving import check, device_timer, geometric_mean, host_timer, new_tuner, time_in_turn
 
 import spoc
 from spoc import ops
@@ -52,7 +52,9 @@ def memory_bound(cuda, opencl):
             contenders = {"spoc": prepared(cuda, function, *map(spoc.from_dlpack, tensors))}
             contenders["PyTorch"] = cuda, functools.partial(peers[name], *tensors)
             contenders |= {"OpenCL": prepared(opencl, function, *copies)} if copies else {}
-            ms = race(contenders, peers[name](*(tensor.double() for tensor in tensors)), dtype, also={"copy": copy})
+            ms = time_in_turn(
+                contenders, peers[name](*(tensor.double() for tensor in tensors)), dtype, also={"copy": copy}
+            )
             moved = tensors[0].nbytes * (1 if name == "sum" else 2)
             ratios.append(ms["PyTorch"] / ms["spoc"])
             shares.append(moved / ms["spoc"] / (2 * tensors[0].nbytes / ms["copy"]))
@@ -86,7 +88,7 @@ def attention(cuda, shape, causal):
     }
     for name, backend in (("flash", SDPBackend.FLASH_ATTENTION), ("cuDNN", SDPBackend.CUDNN_ATTENTION)):
         contenders[name] = cuda, functools.partial(peer, backend, *tensors)
-    ms = race(contenders, exact, "bfloat16")
+    ms = time_in_turn(contenders, exact, "bfloat16")
     speed = (2 if causal else 4) * tensors[0].numel() * shape[2] / ms["spoc"] / 1e9
     detail = f"{speed:.0f} TFLOP/s, {ms['cuDNN'] / ms['spoc']:.2f}× cuDNN"
     report(f"attention {shape}{', causal' * causal} / flash", ms["flash"] / ms["spoc"], at_least=1.2, detail=detail)
@@ -101,7 +103,7 @@ def convolution(cuda):
     torch.backends.cudnn.benchmark = True
     x, w = (torch.randn(shape, dtype=torch.float16, device="cuda") for shape in ((32, 56, 56, 128), (128, 3, 3, 128)))
     run = prepared(cuda, functools.partial(ops.conv2d, padding=1), spoc.from_dlpack(x), spoc.from_dlpack(w))
-    ms = race({"spoc": run, "cuDNN": (cuda, lambda: peer(x, w))}, peer(x.double(), w.double()), "float16")
+    ms = time_in_turn({"spoc": run, "cuDNN": (cuda, lambda: peer(x, w))}, peer(x.double(), w.double()), "float16")
     detail = f"{2 * x.numel() * 9 * 128 / ms['spoc'] / 1e9:.0f} TFLOP/s"
     report("convolution 32 × 56 × 56 × 128 to 128 / cuDNN", ms["cuDNN"] / ms["spoc"], at_least=0.75, detail=detail)
 

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from spoc.compiler.plan import Slot, TensorMap
-from spoc.ops.core.case import ITEM_BYTES, Candidate, Params, ceil_div, not_far_past, round_up
+from spoc.ops.core.case import ITEM_BYTES, Candidate, ceil_div, not_far_past, round_up
 from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.plan_builder import PlanBuilder, Traits, source_beside
 from spoc.ops.core.tables import factor_for, table_beside
 from spoc.protocol import TensorLayout
+from spoc.tuning.records import Params
 
 if TYPE_CHECKING:
     from spoc.ops.attention import Attention

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from spoc.checking.tolerance import Tolerance
 from spoc.memory.dtypes import device_dtype
 from spoc.ops.core.kernel_target import KernelTarget
+from spoc.tuning.records import Params
 
 if TYPE_CHECKING:
     from spoc.ops.core.plan_builder import PlanBuilder
 
 Shape: TypeAlias = tuple[int, ...]
-Params: TypeAlias = Mapping[str, Any]
 
 ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 ROUNDING = {"float16": 2**-9, "bfloat16": 2**-6, "float32": 2**-22, "float64": 2**-51}

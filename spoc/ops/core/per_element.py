@@ -8,9 +8,10 @@ from attrs import frozen
 
 from spoc.compiler.plan import Slot
 from spoc.compiler.source import Source
-from spoc.ops.core.case import Candidate, Case, Params, ceil_div
+from spoc.ops.core.case import Candidate, Case, ceil_div
 from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.plan_builder import PlanBuilder, Traits
+from spoc.tuning.records import Params
 
 
 @frozen

@@ -10,8 +10,9 @@ import attrs
 from spoc.compiler.plan import Launch, Plan, Slot
 from spoc.compiler.source import Source, read_source
 from spoc.errors import ArgumentError
-from spoc.ops.core.case import Case, Params
+from spoc.ops.core.case import Case
 from spoc.ops.core.kernel_target import KernelTarget
+from spoc.tuning.records import Params
 
 _BLOCKS = Path(__file__).parent.with_name("blocks")
 

@@ -16,7 +16,7 @@ from spoc.compiler.plan import LoadedPlan, Plan
 from spoc.errors import OutOfMemoryError
 from spoc.memory.dtypes import device_dtype
 from spoc.memory.pool import check_fits
-from spoc.ops.core.case import Case, Params
+from spoc.ops.core.case import Case
 from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.operation import KernelParams, Operation
 from spoc.ops.core.plan_builder import builder_for
@@ -28,6 +28,7 @@ from spoc.tuning import Trial
 from spoc.tuning.description import DeviceDescription, require_local
 from spoc.tuning.messages import KernelWorkload, Output
 from spoc.tuning.problems.spec import ProblemSpec
+from spoc.tuning.records import Params
 
 # OpenCL's fast math allows this much.
 _FAST_MATH_ERROR = 2**-10

@@ -4,9 +4,10 @@ import functools
 from collections.abc import Hashable
 
 from spoc.errors import ArgumentError
-from spoc.ops.core.case import Candidate, Case, Params
+from spoc.ops.core.case import Candidate, Case
 from spoc.ops.core.kernel_target import KernelTarget
 from spoc.tuning import Space
+from spoc.tuning.records import Params
 
 _MAX_SPACE_SIZE, _MAX_OF_A_KIND = 300, 20
 _KINDS_TRIED_FIRST, _DETAILS_TRIED_FIRST = 12, 6

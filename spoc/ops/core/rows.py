@@ -9,10 +9,11 @@ from attrs import frozen
 
 from spoc.compiler.plan import Slot
 from spoc.compiler.source import Source
-from spoc.ops.core.case import ITEM_BYTES, Candidate, Case, KernelVariant, Params, Shape, ceil_div, times
+from spoc.ops.core.case import ITEM_BYTES, Candidate, Case, KernelVariant, Shape, ceil_div, times
 from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.plan_builder import PlanBuilder, Traits
 from spoc.ops.core.tables import distance, table_beside
+from spoc.tuning.records import Params
 
 Y, X, WEIGHT, BIAS, EPS = map(Slot, range(5))
 DISTINCT_ROWS = 61

@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from spoc.ops.core.case import Params
+from spoc.tuning.records import Params
 
 
 @functools.cache

@@ -12,10 +12,11 @@ import attrs
 from spoc.compiler.plan import Slot
 from spoc.compiler.source import Source
 from spoc.ops.core import rows
-from spoc.ops.core.case import Candidate, Params, Shape, ceil_div
+from spoc.ops.core.case import Candidate, Shape, ceil_div
 from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.plan_builder import PlanBuilder, Traits, source_beside
 from spoc.ops.core.tables import distance, table_beside
+from spoc.tuning.records import Params
 
 if TYPE_CHECKING:
     from spoc.ops.elementwise import Elementwise

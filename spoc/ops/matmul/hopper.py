@@ -6,12 +6,13 @@ from typing import Any
 
 from spoc.compiler.arguments import Packed
 from spoc.compiler.plan import TensorMap
-from spoc.ops.core.case import Candidate, Params, ceil_div, not_far_past
+from spoc.ops.core.case import Candidate, ceil_div, not_far_past
 from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.plan_builder import PlanBuilder, Traits, source_beside
 from spoc.ops.matmul.product import Launching, Matrices, Product, Windows, estimate
 from spoc.ops.matmul.repack import loadable, with_whole_chunks
 from spoc.protocol import TensorLayout
+from spoc.tuning.records import Params
 
 _ROW_BYTES = 128
 _MAX_SUMS = 192

@@ -9,10 +9,11 @@ from attrs import frozen
 
 from spoc.checking.tolerance import Tolerance
 from spoc.compiler.plan import Slot
-from spoc.ops.core.case import ROUNDING, Candidate, Case, Params, ceil_div, round_up
+from spoc.ops.core.case import ROUNDING, Candidate, Case, ceil_div, round_up
 from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.plan_builder import PlanBuilder, source_beside
 from spoc.ops.core.tables import factor_for, table_beside
+from spoc.tuning.records import Params
 
 C, A, B, BIAS, ALPHA, BETA = map(Slot, range(6))
 _ADDING_THREADS = 128

@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Iterator
 
-from spoc.ops.core.case import ITEM_BYTES, Candidate, Params, ceil_div, not_far_past, round_up
+from spoc.ops.core.case import ITEM_BYTES, Candidate, ceil_div, not_far_past, round_up
 from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.plan_builder import PlanBuilder, Traits, source_beside
 from spoc.ops.matmul.product import Launching, Product, estimate
+from spoc.tuning.records import Params
 
 # ROWS and VECTORS.
 _SHARES = ((6, 4), (8, 3), (4, 4), (12, 2), (8, 2), (6, 2), (4, 3), (4, 2), (8, 1), (2, 4), (1, 4), (1, 1))

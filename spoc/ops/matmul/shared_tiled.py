@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Iterator
 
-from spoc.ops.core.case import ITEM_BYTES, Candidate, Params, not_far_past
+from spoc.ops.core.case import ITEM_BYTES, Candidate, not_far_past
 from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.plan_builder import PlanBuilder, Traits, source_beside
 from spoc.ops.matmul.product import A, B, C, Launching, Product, estimate
+from spoc.tuning.records import Params
 
 _SIZES = (16, 32, 64, 128, 256)
 _SHARES = ((4, 4), (4, 8), (8, 4), (8, 8), (8, 16), (16, 8))

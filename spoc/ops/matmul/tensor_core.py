@@ -3,11 +3,12 @@
 import itertools
 from collections.abc import Iterator
 
-from spoc.ops.core.case import Candidate, Params, not_far_past
+from spoc.ops.core.case import Candidate, not_far_past
 from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.plan_builder import PlanBuilder, Traits, source_beside
 from spoc.ops.matmul.product import Launching, Product, estimate
 from spoc.ops.matmul.repack import loadable, with_whole_chunks
+from spoc.tuning.records import Params
 
 # WARPS_M and WARPS_N, by TILE_M and TILE_N. Past 64 x 64 for a warp, registers spill.
 _WARPS = {

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from spoc.compiler.plan import Slot
 from spoc.ops.core import rows
-from spoc.ops.core.case import Candidate, Params, ceil_div, not_far_past
+from spoc.ops.core.case import Candidate, ceil_div, not_far_past
 from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.plan_builder import PlanBuilder, Traits, source_beside
 from spoc.ops.core.tables import distance, table_beside
+from spoc.tuning.records import Params
 
 if TYPE_CHECKING:
     from spoc.ops.transpose import Transpose

@@ -215,7 +215,7 @@ class Evaluator:
             return [first]
         if should_prune([first]) and should_prune(pair := [first, sampler.take()]):
             return pair
-        # Noise only adds time, so one quick run, even while warming up, keeps a candidate in the race.
+        # Noise only adds time, so one quick run, even while warming up, keeps a candidate from being pruned.
         quickest = min([first, *(sampler.take() for _ in range(options.warmups))])
         samples = [sampler.take()]
         while len(samples) < options.samples and not should_prune([min(quickest, samples[0]), *samples[1:]]):

@@ -40,7 +40,7 @@ def host_timer(run, repeats=9):
     return read
 
 
-def race(contenders, exact, dtype, rounds=11, also=None):
+def time_in_turn(contenders, exact, dtype, rounds=11, also=None):
     """Median ms by name. A contender is a device and a function that returns its result, as a tensor or a buffer."""
     import torch
 
