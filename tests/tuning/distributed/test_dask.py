@@ -2,7 +2,9 @@
 
 import importlib
 import json
+import logging
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -206,13 +208,16 @@ def killing(marker, victims):
 
 
 @pytest.mark.parametrize("victim", ["the Dask worker", "its child"])
-def test_a_worker_killed_in_mid_trial_costs_no_result(one_device, new_tuner, cluster, tmp_path, victim):
+def test_a_worker_killed_in_mid_trial_costs_no_result(one_device, new_tuner, cluster, tmp_path, victim, caplog):
+    caplog.set_level(logging.INFO, "spoc")
     kills_parent = victim == "the Dask worker"
     tuned = killing(tmp_path / "killed", lambda: [os.getppid() if kills_parent else os.getpid()])
     result = new_tuner(one_device).tune(tuned, cluster=cluster.client)
     assert (tmp_path / "killed").exists()
     assert statuses(result, "N") == {0: "ok", 1: "ok", 2: "ok"}
     assert ["left the cluster" in reason for reason in result.left_out.values()] == [True] * kills_parent
+    assert len(re.findall(r"Dask worker w\d .* joined", caplog.text)) >= 2
+    assert len(re.findall(r"Dask worker w\d .* left the cluster", caplog.text)) == kills_parent
 
 
 def test_over_tls_a_lost_scheduler_gives_an_error_and_finished_trials_are_kept(
