@@ -121,7 +121,8 @@ class Autotuned:
         def bucketed(arguments: str) -> str:
             return re.sub(r"\b\d+\b", lambda size: str(bucket(int(size[0]))), arguments)
 
-        pool, tunable = engine.local_pool(), problem.tunable
+        pool = engine.local_pool()
+        tunable = problem.tunable
         wanted = describe_run(pool.device, problem)
         for run in engine.store.runs(family_key=wanted.family_key, device_key=wanted.device_key):
             is_near = run.finalists and bucketed(run.arguments) == bucketed(wanted.arguments)

@@ -263,7 +263,8 @@ class KernelTuner:
         return exports.import_runs(self._engine.store, Path(path))
 
     def platform_info(self) -> PlatformInfo:
-        device, info = self.device, self.device.info
+        device = self.device
+        info = self.device.info
         return PlatformInfo(
             backend=device.backend,
             device_name=info.name,

@@ -63,7 +63,9 @@ class Compiler:
 
     def __init__(self, target: str, flags: Sequence[str] = (), keeps_assembly: bool = False) -> None:
         version = _nvrtc_version()
-        self._target, self._flags, self._keeps_assembly = target, tuple(flags), keeps_assembly
+        self._target = target
+        self._flags = tuple(flags)
+        self._keeps_assembly = keeps_assembly
         self._to_ptx = target.startswith("compute_")
         self._options = [
             f"--gpu-architecture={target}",

@@ -24,7 +24,8 @@ class Context:
     def __init__(self, index: int) -> None:
         self._driver = Driver(list_devices()[index], index)
         callers = foreign.CallersStreams(index)
-        self.callers_queue, self.callers_queues = callers.first, callers.all
+        self.callers_queue = callers.first
+        self.callers_queues = callers.all
         self.dlpack_device = (2, index)
         self.allocate = functools.partial(memory.allocate, self._driver)
         self.allocate_pinned = functools.partial(memory.allocate_pinned, self._driver)

@@ -21,7 +21,8 @@ class Function:
     required_block: Dim3 | None = None
 
     def __init__(self, driver: Driver, binary: Binary) -> None:
-        self._driver, self._call = driver, driver.call
+        self._driver = driver
+        self._call = driver.call
         self._module = driver.call_despite_capture(cu.cuModuleLoadData, binary.image)
         self._handle = driver.call_despite_capture(cu.cuModuleGetFunction, self._module, binary.symbol.encode())
         self.max_threads_per_block = self._attribute(_Attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
@@ -71,8 +72,11 @@ class Function:
         config.gridDimX, config.gridDimY, config.gridDimZ = grid
         config.blockDimX, config.blockDimY, config.blockDimZ = block
         config.sharedMemBytes = shared_bytes
-        pack, staging, start = self._pack_numbers, memoryview(self._values), cu.cuLaunchKernelEx
-        handle, addresses = self._handle, ctypes.addressof(self._addresses)
+        pack = self._pack_numbers
+        staging = memoryview(self._values)
+        start = cu.cuLaunchKernelEx
+        handle = self._handle
+        addresses = ctypes.addressof(self._addresses)
         configured_for = None
 
         def launch(queue: Any, values: Sequence[Any]) -> None:

@@ -16,7 +16,8 @@ _DESCRIPTOR = cu.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIP
 def _properties(driver: Driver) -> Any:
     properties = cu.CUmemAllocationProp()
     properties.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-    properties.location.type, properties.location.id = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, driver.index
+    properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = driver.index
     properties.requestedHandleTypes = _DESCRIPTOR
     return properties
 
@@ -28,12 +29,11 @@ def _whole_pages(driver: Driver, num_bytes: int) -> int:
 
 class MappedMemory(Memory):
     def __init__(self, driver: Driver, allocation: Any, size: int) -> None:
-        self._driver, self._allocation = driver, allocation
+        self._driver = driver
+        self._allocation = allocation
         access = cu.CUmemAccessDesc()
-        access.location, access.flags = (
-            _properties(driver).location,
-            cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
-        )
+        access.location = _properties(driver).location
+        access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
         with contextlib.ExitStack() as undo:
             undo.callback(driver.call, cu.cuMemRelease, allocation)
             address = driver.call(cu.cuMemAddressReserve, size, 0, 0, 0)
@@ -60,7 +60,8 @@ def _import_from_cuda(driver: Driver, fd: int, num_bytes: int) -> Memory:
 def _import_from_another_api(driver: Driver, fd: int, num_bytes: int) -> Memory:
     """An opaque descriptor, such as Vulkan exports."""
     handle = cu.CUDA_EXTERNAL_MEMORY_HANDLE_DESC()
-    handle.type, handle.size = cu.CUexternalMemoryHandleType.CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD, num_bytes
+    handle.type = cu.CUexternalMemoryHandleType.CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD
+    handle.size = num_bytes
     handle.handle.fd = copy = os.dup(fd)  # the driver takes it over
     try:
         external = driver.call(cu.cuImportExternalMemory, handle)

@@ -12,7 +12,8 @@ from spoc_cuda.driver import Driver
 
 class Memory:
     def __init__(self, address: int, free: Callable[[], Any]) -> None:
-        self._address, self.free = address, free
+        self._address = address
+        self.free = free
 
     def region(self, offset: int, num_bytes: int) -> int:
         return self._address + offset

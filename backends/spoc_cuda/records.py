@@ -59,7 +59,8 @@ def read_records(buffer: NDArray[np.uint8], positions: NDArray[np.int64], to_hos
 
     kinds = words(positions)
     names: list[tuple[str, bool]] = []
-    commands, lost = [], 0
+    commands = []
+    lost = 0
     for kind, offsets in COMMANDS.items():
         found = positions[kinds == kind]
         start, end = longs(found + offsets.start), longs(found + offsets.end)

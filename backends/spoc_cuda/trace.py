@@ -95,7 +95,8 @@ class Trace:
 
     def _record_calls(self, undo: contextlib.ExitStack) -> None:
         """All are turned on, and most off again: turning single ones on does nothing once CUDA has started."""
-        cupti, name = self._cupti, c_char_p()
+        cupti = self._cupti
+        name = c_char_p()
         for kind, (domain, routine) in _CALL_KINDS.items():
             self._check(cupti.cuptiActivityEnable(kind))
             undo.callback(cupti.cuptiActivityDisable, kind)
@@ -107,7 +108,8 @@ class Trace:
 
     def _clock_offset_ns(self) -> int:
         """The host's time less CUPTI's, from the quickest of a few tries."""
-        stamp, tries = c_uint64(), []
+        stamp = c_uint64()
+        tries = []
         for _ in range(5):
             before = time.perf_counter_ns()
             self._cupti.cuptiGetTimestamp(byref(stamp))
@@ -116,15 +118,16 @@ class Trace:
         return min(tries)[1]
 
     def read(self, buffer: NDArray[np.uint8], filled: int) -> None:
-        base, record, positions = buffer.ctypes.data, c_void_p(), []
-        step, arguments = self._cupti.cuptiActivityGetNextRecord, (c_void_p(base), c_size_t(filled), byref(record))
+        base = buffer.ctypes.data
+        record = c_void_p()
+        positions = []
+        step = self._cupti.cuptiActivityGetNextRecord
+        arguments = (c_void_p(base), c_size_t(filled), byref(record))
         while filled and not step(*arguments):
             positions.append(record.value)
 
-        traced, dropped = (
-            records.read_records(buffer, np.array(positions, np.int64) - base, self._to_host_ns),
-            c_size_t(),
-        )
+        traced = records.read_records(buffer, np.array(positions, np.int64) - base, self._to_host_ns)
+        dropped = c_size_t()
         self._cupti.cuptiActivityGetNumDroppedRecords(None, 0, byref(dropped))
         self._receive(traced._replace(lost=traced.lost + dropped.value))
 

@@ -33,7 +33,8 @@ class _Keeper:
     """An allocator that keeps the owner alive. Views and results inherit an array's allocator."""
 
     def __init__(self, queue: Any, owner: object) -> None:
-        self._context, self._owner = queue.context, owner
+        self._context = queue.context
+        self._owner = owner
 
     def __call__(self, num_bytes: int) -> Any:
         return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, num_bytes)

@@ -46,7 +46,9 @@ def build_source(driver: Driver, source: str, name: str = "", flags: Sequence[st
 
 class Compiler:
     def __init__(self, driver: Driver, flags: Sequence[str] = (), keeps_assembly: bool = False) -> None:
-        self._driver, self._flags, self._keeps_assembly = driver, tuple(flags), keeps_assembly
+        self._driver = driver
+        self._flags = tuple(flags)
+        self._keeps_assembly = keeps_assembly
         device = driver.device
         settings = [
             f"{key}={value}"

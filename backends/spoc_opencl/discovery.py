@@ -42,7 +42,8 @@ def native_devices() -> tuple[Any, ...]:
         platforms = cl.get_platforms()
     except cl.Error as error:
         raise UnavailableError("OpenCL is unavailable: no driver was found.", _remedy()) from error
-    devices, complaints = [], []
+    devices = []
+    complaints = []
     for found in platforms:
         try:
             devices += found.get_devices()

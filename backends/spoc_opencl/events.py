@@ -103,5 +103,6 @@ class Command:
 
     @translating
     def queued_ns(self) -> int:
-        queued, tick = int(self._event.profile.queued), self._clock.tick_ns
+        queued = int(self._event.profile.queued)
+        tick = self._clock.tick_ns
         return queued if tick == 1 else round(queued * tick)

@@ -17,7 +17,9 @@ _Info = cl.kernel_work_group_info
 
 class Function:
     def __init__(self, driver: Driver, binary: Binary, source: str) -> None:
-        self._driver, self._binary, self._source = driver, binary, source
+        self._driver = driver
+        self._binary = binary
+        self._source = source
         self._program = self._load()
         self._kernel = self._new_kernel()
         # One for each mix of pointer kinds: NVIDIA's driver refuses a null where there was once SVM.

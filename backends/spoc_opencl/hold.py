@@ -25,7 +25,8 @@ class Hold:
     def begin(self, queue: Queue, limit_ms: float) -> None:
         with self._changed:
             self._open()
-            self._gate, self._gave_up = cl.UserEvent(self._context), False
+            self._gate = cl.UserEvent(self._context)
+            self._gave_up = False
             self._deadline = time.monotonic() + limit_ms / 1000
             if self._next_look is None:
                 self._next_look = self._deadline

@@ -34,7 +34,8 @@ def bytes_at(address: int, num_bytes: int) -> HostBytes:
 class SharedVirtualMemory:
     def __init__(self, driver: Driver, allocation: Any, is_fine_grained: bool = False) -> None:
         """With no allocation the memory is someone else's, and offsets are addresses."""
-        self._driver, self._allocation = driver, allocation
+        self._driver = driver
+        self._allocation = allocation
         self._address = allocation.svm_ptr if allocation else 0
         self.is_always_on_host = is_fine_grained or driver.info.kind is DeviceKind.CPU
 
@@ -68,7 +69,8 @@ class BufferRegion(NamedTuple):
 
 class BufferMemory:
     def __init__(self, driver: Driver, buffer: Any, first_offset: int = 0) -> None:
-        self._buffer, self._first_offset = buffer, first_offset
+        self._buffer = buffer
+        self._first_offset = first_offset
         self._alignment = driver.device.mem_base_addr_align // 8
 
     def region(self, offset: int, num_bytes: int) -> BufferRegion:

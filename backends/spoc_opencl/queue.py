@@ -31,8 +31,11 @@ def _copy_kernel(driver: Driver) -> Any:
 
 class Queue:
     def __init__(self, driver: Driver, clock: Clock, handle: Any, on_destroy: Callable[[Queue], None]) -> None:
-        self.handle, self.identity = handle, handle.int_ptr
-        self._driver, self._clock, self._on_destroy = driver, clock, on_destroy
+        self.handle = handle
+        self.identity = handle.int_ptr
+        self._driver = driver
+        self._clock = clock
+        self._on_destroy = on_destroy
         self._last: Any = None
         self._collected: list[Any] | None = None
         # Transfers in progress, with their host memory. pyopencl would wait for one that is dropped.

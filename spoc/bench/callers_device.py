@@ -25,7 +25,8 @@ def callers_device(device: Any = None) -> Device:
 
 
 def _current_cuda_index() -> int | None:
-    torch, cupy = sys.modules.get("torch.cuda"), sys.modules.get("cupy.cuda")
+    torch = sys.modules.get("torch.cuda")
+    cupy = sys.modules.get("cupy.cuda")
     if torch is not None and torch.is_initialized():
         return int(torch.current_device())
     if cupy is not None and cupy.is_available():

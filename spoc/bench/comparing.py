@@ -50,7 +50,8 @@ class Comparison(Displayed):
 
 
 def verdict_of(comparison: Comparison) -> str:
-    ties, winner = comparison.ties, comparison.winner
+    ties = comparison.ties
+    winner = comparison.winner
     return f"Tie: {', '.join(map(str, ties))}" if winner is None else f"Winner: {winner}"
 
 
@@ -85,7 +86,8 @@ def leaders(times: Sequence[Sequence[float]]) -> list[int]:
 def interleave(samplers: Sequence[Sampler], precision: float, budget: Deadline, min_rounds: int) -> list[list[Sample]]:
     """One sample of each in every round. The order is random, so that no place in it favours anyone."""
     samples: list[list[Sample]] = [[] for _ in samplers]
-    order, shuffler = list(range(len(samplers))), random.Random()
+    order = list(range(len(samplers)))
+    shuffler = random.Random()
     next_look = max(16, min_rounds)
     while len(samples[0]) < min_rounds or not budget.has_passed:
         shuffler.shuffle(order)

@@ -14,7 +14,8 @@ def _outer_count(count: int, risk: float) -> int | None:
     """How many sorted values can be left out at each end. The number below the median is binomial."""
     if count > 1000:
         return int(count / 2 + statistics.NormalDist().inv_cdf(risk / 2) * math.sqrt(count) / 2) - 1
-    tail, outer = 0, None
+    tail = 0
+    outer = None
     for below in range(count // 2):
         tail += math.comb(count, below)
         if tail / 2**count > risk / 2:

@@ -60,7 +60,8 @@ def read_telemetry(device: Device) -> Telemetry:
 
 def summarise(sampler: Sampler, samples: Sequence[Sample], precision: float, telemetry: Telemetry) -> Measurement:
     times = tuple(sample.ms for sample in samples)
-    median, (low, high) = statistics.median(times), median_interval(times)
+    median = statistics.median(times)
+    (low, high) = median_interval(times)
     warnings = {
         f"{NO_DEVICE_WORK}: the function queued nothing on this device. Is it the right one?": median == 0,
         f"{SYNCHRONISES}: the function waits for the device or stalls, so it was timed without a hold, and "

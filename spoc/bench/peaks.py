@@ -71,7 +71,8 @@ def peak_flops_per_second(device: Device, arithmetic: str) -> float:
     if arithmetic == "float16":
         is_warpgroup = Feature.WARPGROUP_MMA in info.features
         kernel = own_kernel(device, _HERE / "peak_tensor.cu", "spoc_arithmetic", WARPGROUP=is_warpgroup)
-        per_step, steps = 8 * 16 * (128 if is_warpgroup else 8) * 16 // 32, _STEPS // 16
+        per_step = 8 * 16 * (128 if is_warpgroup else 8) * 16 // 32
+        steps = _STEPS // 16
     else:
         scalar, size = ("double", 8) if arithmetic == "float64" else ("float", 4)
         lanes = min(max(info.vector_bytes // size, 1), 16) if is_cpu else 1

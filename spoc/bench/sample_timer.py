@@ -76,7 +76,8 @@ class SampleTimer:
         join(stream)  # so that any other stream that the work uses is noticed
 
     def read(self, work: Work, stopwatch: Stopwatch, hold_ms: float | None) -> Raw:
-        stream, hold = self.stream, None if hold_ms is None else self.state.hold
+        stream = self.stream
+        hold = None if hold_ms is None else self.state.hold
         streams = [stream]
         if self._flush:
             self._flush()
@@ -140,8 +141,6 @@ class SampleTimer:
         if instrument == COMMANDS_READING:
             return Offset(max(statistics.median(readings(self.empty_kernel)) - _EMPTY_KERNEL_MS, 0.0), 0.0)
         # An empty pair reads less than the pair's real cost around a kernel, so it only tells of no work.
-        nothing, kernel = (
-            statistics.median(readings(lambda: None)),
-            statistics.median(readings(self.empty_kernel)),
-        )
+        nothing = statistics.median(readings(lambda: None))
+        kernel = statistics.median(readings(self.empty_kernel))
         return Offset(max(kernel - _EMPTY_KERNEL_MS, 0.0), (nothing + 2 * kernel) / 3)

@@ -32,7 +32,9 @@ class Sampler:
         self.found_other_streams = False
         self.dropped = 0
         self.method = ""
-        self._stopwatch, self._work, self._setup = stopwatch, work, setup
+        self._stopwatch = stopwatch
+        self._work = work
+        self._setup = setup
         self._host_ms = 0.0
         self._has_held = False
         self._give_ups = 0
@@ -72,7 +74,8 @@ class Sampler:
             raw = self._read(wider)
             wide.append(math.nan if raw.gave_up else self.timer.corrected_ms(raw.reading, wider))
         if all(ms > 1.05 * max(narrow) + 0.002 * bool(max(narrow)) for ms in wide):
-            self._stopwatch, self.found_other_streams = wider, True
+            self._stopwatch = wider
+            self.found_other_streams = True
 
     def _prepare(self) -> None:
         if self._setup:

@@ -43,7 +43,9 @@ class Session:
     def __init__(
         self, device: Device, method: str, flush_element_bytes: int | None, stack: contextlib.ExitStack
     ) -> None:
-        self._device, self._method, self._stack = device, method, stack
+        self._device = device
+        self._method = method
+        self._stack = stack
         self.was_asleep = device._part(TimerState).is_asleep
         stream: Stream = device.current_stream
         if stream._is_capturing():

@@ -14,7 +14,8 @@ from spoc.protocol import DeviceKind
 
 # Below this, reading back is quicker than compiling the kernel.
 _WORTH_A_KERNEL = 1 << 20
-_EACH, _PAIRS = 64, 32
+_EACH = 64
+_PAIRS = 32
 
 
 def checksum(values: Buffer | np.ndarray[Any, Any]) -> bytes:
@@ -26,10 +27,12 @@ def checksum(values: Buffer | np.ndarray[Any, Any]) -> bytes:
 
 
 def on_device(buffer: Buffer) -> bytes:
-    device, is_words = buffer.device, (start_of(buffer) | buffer.num_bytes) % 4 == 0
+    device = buffer.device
+    is_words = (start_of(buffer) | buffer.num_bytes) % 4 == 0
     words = buffer.reshape(-1).reinterpret("uint32" if is_words else "uint8")
     source = Path(__file__).with_suffix(".cl")
     kernel = own_kernel(device, source, "spoc_checksum", WORD="uint" if is_words else "uchar", EACH=_EACH, PAIRS=_PAIRS)
-    sums, block = zeros(device, 2 * _PAIRS, "uint32"), min(256, device.info.max_threads_per_block)
+    sums = zeros(device, 2 * _PAIRS, "uint32")
+    block = min(256, device.info.max_threads_per_block)
     kernel(sums, words, words.size, grid=-(-words.size // (block * _EACH)), block=block)
     return sums.numpy().tobytes()

@@ -43,7 +43,8 @@ def list_results(
 ) -> None:
     """List the stored results, the latest first."""
     store, runs = _open(cache_dir, device)
-    entries, rows = [], [["Kernel", "Arguments", "Device", "Trials", "Time", "Winner"]]
+    entries = []
+    rows = [["Kernel", "Arguments", "Device", "Trials", "Time", "Winner"]]
     threshold = TuningConfig().min_improvement_threshold
     for run in runs:
         trials = store.trials(run)

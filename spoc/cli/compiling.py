@@ -57,7 +57,8 @@ def compile_file(
     """Show what the compiler makes of a kernel. With --arch, no GPU is needed."""
     if arch and device:
         raise ArgumentError("--arch and --device each say what to compile for. Give one of them.")
-    context, flags = _context(config or [], output, layout), split_flags(flag)
+    context = _context(config or [], output, layout)
+    flags = split_flags(flag)
     opened = None if arch else get_device(device)
     compiler, info = (compiler_of(opened), opened.info) if opened else target_for(arch or "")
     if not os.path.isfile(what) and (operation := find_definition(what)):
@@ -73,7 +74,8 @@ def compile_file(
         launches = _of_file(Path(what), name, define or [], include or [], block, compiler, context)
     plan = Plan(tuple(attrs.evolve(step, options=attrs.evolve(step.options, raw_flags=flags)) for step in launches))
 
-    rows, absent = [], []
+    rows = []
+    absent = []
     for step, (text, _) in zip(plan.launches, plan.texts(info.language), strict=True):
         try:
             binary = compile_binary(compiler, text, step.name, cache_dir or default_cache_dir(), step.options)
@@ -122,7 +124,8 @@ def _context(settings: list[str], output: str | None, layout: str | None) -> Pas
 def _of_operation(
     name: str, sizes: list[int], dtype: str, info: DeviceInfo, compiler: COMPILER, context: PassContext
 ) -> tuple[Launch, ...]:
-    case, target = case_for(info, name, sizes, dtype), kernel_target_for(info, context)
+    case = case_for(info, name, sizes, dtype)
+    target = kernel_target_for(info, context)
     warn_for_operation(case, info, context, flags_of(compiler))
     return builder_for(case, target, candidates_of(case, target)[0].params).plan.launches
 

@@ -34,7 +34,8 @@ _STRATEGIES = (
     *("simulated_annealing", "dual_annealing", "basinhopping", "minimize", "mls", "greedy_mls", "ordered_greedy_mls"),
     *("greedy_ils", "skopt", "pyatf_strategies", "hybrid_vndx", "adaptive_tabu_greywolf"),
 )
-_GUIDED_TRIALS, _RANDOM_FRACTION = 100, 0.1
+_GUIDED_TRIALS = 100
+_RANDOM_FRACTION = 0.1
 
 
 def tune_kernel(
@@ -160,7 +161,9 @@ def _search(
             f"spoc has its own search, and does not support {', '.join(map(repr, others))} in strategy_options. "
             "Keep only max_fevals, time_limit and fraction."
         )
-    search, trials, seconds = conventions.strategy_named(strategy or "brute_force"), None, options.get("time_limit")
+    search = conventions.strategy_named(strategy or "brute_force")
+    trials = None
+    seconds = options.get("time_limit")
     if options.get("max_fevals") is not None:
         trials = math.ceil(checks.real_number("max_fevals", options["max_fevals"], allow_zero=False))
     elif search == "random" or "fraction" in options:

@@ -100,7 +100,8 @@ def prepare(
 
 
 def _own_macros(target: Language, options: CompileOptions) -> str:
-    is_cuda, is_wide = target is Language.CUDA_CPP, options.index_bits == 64
+    is_cuda = target is Language.CUDA_CPP
+    is_wide = options.index_bits == 64
     # C++ needs one word for a cast, and OpenCL C may not repeat a typedef, as compiling a dumped source would.
     index = (
         f"typedef {'long long' if is_wide else 'int'} spoc_index;"
@@ -165,7 +166,8 @@ class _Loaded:
 def build_kernel(
     device: Device, text: str, name: str, cache_dir: Path, options: CompileOptions = DEFAULT_OPTIONS
 ) -> Kernel:
-    loaded, key = device._part(_Loaded), (text, str(name), cache_dir, options)
+    loaded = device._part(_Loaded)
+    key = (text, str(name), cache_dir, options)
     with loaded.lock:
         kernel = loaded.kernels.pop(key, None)
     if kernel is None or _reads_unseen_files(text, options):

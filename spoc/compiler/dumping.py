@@ -33,7 +33,8 @@ def dump(name: str, text: str, language: Language, binary: Binary, options: Comp
 
     # Variants of one kernel, and one kernel for several devices, must not overwrite each other.
     digest = hashlib.sha256(text.encode() + repr(options.identity).encode() + binary.image).hexdigest()[:8]
-    stem, folder = re.sub(r"\W+", "_", name).strip("_")[:100], Path(options.output_dir).expanduser()
+    stem = re.sub(r"\W+", "_", name).strip("_")[:100]
+    folder = Path(options.output_dir).expanduser()
     paths = [folder / f"{stem}-{digest}.{suffix}" for suffix in files]
     try:
         for path, contents in zip(paths, files.values(), strict=True):

@@ -109,7 +109,9 @@ class Kernel:
         """Checks a launch once. The function that it returns launches, and takes only `stream=`."""
         if len(args) != len(self._parameters):
             raise self._wrong_count(len(args))
-        device, name, uses = self.device, self._profiled_as, self._uses
+        device = self.device
+        name = self._profiled_as
+        uses = self._uses
         bound_stream = None if stream is None else stream_for(device, stream)
         loan = Loan(device, [arg if use else None for arg, use in zip(args, uses, strict=True)], bound_stream)
         args = tuple(buffer if use else arg for arg, buffer, use in zip(args, loan.values, uses, strict=True))
@@ -134,7 +136,8 @@ class Kernel:
         return launch_on_loan if loan.borrowed else launch
 
     def _checked_values(self, args: Sequence[Any]) -> list[Any]:
-        values, pointers = [], dict(self._pointers)
+        values = []
+        pointers = dict(self._pointers)
         for at, (arg, parameter) in enumerate(zip(args, self._parameters, strict=True)):
             if at not in pointers:
                 packed = self._converters[at](arg)
@@ -156,7 +159,8 @@ class Kernel:
         )
 
     def _launcher(self, grid: Any, block: Any, shared_bytes: Any) -> Launcher | None:
-        sizes, function = self._checked_sizes(grid, block, shared_bytes), self._function
+        sizes = self._checked_sizes(grid, block, shared_bytes)
+        function = self._function
         if 0 in sizes[0]:
             return None
 
@@ -172,13 +176,15 @@ class Kernel:
     def _checked_sizes(self, grid: Any, block: Any, shared_bytes: Any) -> tuple[Dim3, Dim3, int]:
         grid, block = as_dim3("grid", grid, 0), as_dim3("block", block, 1)
         shared_bytes = whole_number("shared_bytes", shared_bytes, 0)
-        info, function = self.device.info, self._function
+        info = self.device.info
+        function = self._function
         if function.required_block not in (None, block):
             raise LaunchError(
                 f"{self.name} declares reqd_work_group_size{function.required_block}, and got block={block}. "
                 "Launch it with the declared block."
             )
-        threads, limit = math.prod(block), min(info.max_threads_per_block, function.max_threads_per_block)
+        threads = math.prod(block)
+        limit = min(info.max_threads_per_block, function.max_threads_per_block)
         if threads > limit:
             raise LaunchError(
                 f"{self.name}: a block of {threads} threads is over the limit of {limit} for this kernel on "

@@ -64,7 +64,8 @@ class _Macros:
             return text
         if len(self.found.get(name[0], ())) != 1:
             raise _unreadable(f"{name[0]} must be defined as a macro, in one way")
-        ((parameters, body),), end = self.found[name[0]], name.end()
+        ((parameters, body),) = self.found[name[0]]
+        end = name.end()
         if parameters:
             spans = split_list(text, text.index("(", end))
             args = dict(zip(_NAME.findall(parameters), (text[start:stop] for start, stop in spans), strict=True))
@@ -88,10 +89,8 @@ def owners_in(text: str) -> NDArray[np.int64]:
     macros = _Macros(text)
     try:
         with np.errstate(all="raise"):
-            count, owned = (
-                int(macros.value("BLOCK" if "BLOCK" in macros.found else "THREADS")),
-                int(macros.value("OWNED")),
-            )
+            count = int(macros.value("BLOCK" if "BLOCK" in macros.found else "THREADS"))
+            owned = int(macros.value("OWNED"))
             if not (count > 0 and 0 < count * owned <= _MAX_ELEMENTS):
                 raise _unreadable(f"{count} threads own {owned} elements each")
             threads, elements = np.indices((count, owned))

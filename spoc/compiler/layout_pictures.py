@@ -19,7 +19,8 @@ def _summary(name: str, owners: NDArray[np.int64]) -> str:
 
 
 def as_text(name: str, owners: NDArray[np.int64], *, whole: bool) -> str:
-    shown, width = owners if whole else owners[: _CORNER[0], : _CORNER[1]], len(str(owners.max()))
+    shown = owners if whole else owners[: _CORNER[0], : _CORNER[1]]
+    width = len(str(owners.max()))
     part = "" if shown.shape == owners.shape else f" (its first {shown.shape[0]} × {shown.shape[1]})"
     rows = (" ".join(f"{'.' if thread == NOBODY else thread:>{width}}" for thread in row) for row in shown.tolist())
     return "\n".join([_summary(name, owners) + part, *rows, ""])

@@ -84,8 +84,11 @@ class PassConfigKey(StrEnum):
         cls, key: str, default: Any = None, scope: Scope = _ANY, effect: str = "", check: Callable[..., Any] = _flag
     ) -> Self:
         member = str.__new__(cls, key)
-        member._value_, member.__doc__ = key, effect
-        member.default, member.scope, member._check = default, scope, check
+        member._value_ = key
+        member.__doc__ = effect
+        member.default = default
+        member.scope = scope
+        member._check = check
         return member
 
     TL_ENABLE_FAST_MATH = (

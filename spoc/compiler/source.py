@@ -74,7 +74,8 @@ def _clean(text: str) -> str:
 def _expand(text: str, label: str, home: Path, folders: list[Path], open_files: tuple[Path, ...]) -> str:
     label = re.sub(r'["\\\x00-\x1f]', "_", label)
     lines = [f'#line 1 "{label}"']
-    guard, has_included = None, False
+    guard = None
+    has_included = False
     for number, (line, masked) in enumerate(zip(text.split("\n"), mask(text).split("\n"), strict=True), start=1):
         directive = _DIRECTIVE.match(masked)
         resume = f'#line {number + 1} "{label}"'

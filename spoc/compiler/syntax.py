@@ -35,7 +35,9 @@ def mask(source: str) -> str:
 
 def split_list(masked: str, opening: int) -> list[Span]:
     """The comma-separated parts inside the bracket at `opening`; none if it never closes."""
-    parts, depth, start = [], 0, opening + 1
+    parts = []
+    depth = 0
+    start = opening + 1
     for match in re.compile(r"[()\[\]{},]").finditer(masked, opening):
         depth += (match[0] in "([{") - (match[0] in ")]}")
         if depth == 0 or (depth == 1 and match[0] == ","):

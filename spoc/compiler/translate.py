@@ -51,7 +51,8 @@ def prelude() -> str:
 @functools.lru_cache(maxsize=64)
 def to_cuda(source: str) -> str:
     for find_edits in (_local_parameters, _vector_literals, _keywords, _longs):
-        pieces, position = [], 0
+        pieces = []
+        position = 0
         for start, stop, text in sorted(find_edits(mask(source))):
             pieces += [source[position:start], text]
             position = stop

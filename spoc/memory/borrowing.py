@@ -51,13 +51,15 @@ def device_of(value: Any) -> Device | None:
         kind, index = value.__dlpack_device__()
         return get_device(f"{Backend.CUDA}:{index}") if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED) else None
     if hasattr(value, "__cuda_array_interface__"):
-        address, first = value.__cuda_array_interface__["data"][0], get_device(f"{Backend.CUDA}:0")
+        address = value.__cuda_array_interface__["data"][0]
+        first = get_device(f"{Backend.CUDA}:0")
         return get_device(f"{Backend.CUDA}:{cast(FOREIGN_MEMORY, first._context).index_holding(address)}")
     return None
 
 
 def _wrap(stream: Stream, found: dlpack.Described, memory: MEMORY | None, owner: object, wait_on_drop: bool) -> Buffer:
-    device, start = stream.device, found.address
+    device = stream.device
+    start = found.address
     num_bytes = math.prod(found.shape) * found.dtype.itemsize
     packed = [found.dtype.itemsize * math.prod(found.shape[axis + 1 :]) for axis in range(len(found.shape))]
     if num_bytes and any(
@@ -167,7 +169,8 @@ class Loan:
     """
 
     def __init__(self, device: Device, values: Sequence[Any], stream: Stream | None) -> None:
-        self.device, self.stream = device, stream
+        self.device = device
+        self.stream = stream
         self.values = list(values)
         self.borrowed: list[tuple[Buffer, Stream | None]] = []
         for position, value in enumerate(values):

@@ -59,8 +59,12 @@ class Buffer:
         is_writable: bool = True,
     ) -> None:
         self.device: Device = stream.device
-        self._stream, self._lease, self._shape, self._dtype = stream, lease, shape, dtype
-        self._kind, self._is_writable = kind, is_writable
+        self._stream = stream
+        self._lease = lease
+        self._shape = shape
+        self._dtype = dtype
+        self._kind = kind
+        self._is_writable = is_writable
         num_bytes = math.prod(shape) * dtype.itemsize
         self._start, self._stop = start, start + num_bytes
         self._token = _token_for(stream.device, dtype, math.gcd(start, 256), kind, is_writable)
@@ -153,7 +157,8 @@ class Buffer:
 
     def reinterpret(self, dtype: Any) -> Self:
         """A view of the same bytes as another dtype. As in NumPy, the last dimension takes up the change."""
-        element, shape = device_dtype(dtype), self._shape
+        element = device_dtype(dtype)
+        shape = self._shape
         if element.itemsize != self._dtype.itemsize:
             row_bytes = math.prod(shape[-1:]) * self._dtype.itemsize
             if row_bytes % element.itemsize:

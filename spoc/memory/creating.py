@@ -21,8 +21,10 @@ def _as_shape(shape: Any) -> tuple[int, ...]:
 
 def empty(device: Device, shape: Any, dtype: Any = "float32", *, kind: str = "device", stream: Any = None) -> Buffer:
     """A buffer whose contents are not set. `kind` is "device", "pinned", "unified" or "mapped"."""
-    chosen, memory_kind = stream_for(require_device(device), stream), require_kind(device, kind)
-    sizes, element = _as_shape(shape), device_dtype(dtype)
+    chosen = stream_for(require_device(device), stream)
+    memory_kind = require_kind(device, kind)
+    sizes = _as_shape(shape)
+    element = device_dtype(dtype)
     num_bytes = math.prod(sizes) * element.itemsize
     lease = device._part(Pool).lease(num_bytes, chosen, memory_kind) if num_bytes else None
     is_on_host = memory_kind in (MemoryKind.PINNED, MemoryKind.UNIFIED)
@@ -38,7 +40,8 @@ def zeros(device: Device, shape: Any, dtype: Any = "float32", *, kind: str = "de
 
 def to_device(device: Device, array: Any, dtype: Any = None, *, kind: str = "device", stream: Any = None) -> Buffer:
     """A new buffer with a copy of the array, which may have any strides or byte order, or be on a device."""
-    chosen, home = stream_for(require_device(device), stream), device_of(array)
+    chosen = stream_for(require_device(device), stream)
+    home = device_of(array)
     with Loan(home or device, [array] if home else [], chosen if home is device else None) as borrowed:
         source: Any = borrowed[0] if home else host_array(array, dtype)
         if home and (home is not device or dtype is not None):
@@ -53,9 +56,11 @@ def import_memory(device: Device, fd: Any, shape: Any, dtype: Any = "float32", *
 
     The shape must cover the whole of that memory. Nothing orders this process's work with the other's.
     """
-    chosen, kind = stream_for(require_device(device), stream), require_kind(device, MemoryKind.MAPPED)
+    chosen = stream_for(require_device(device), stream)
+    kind = require_kind(device, MemoryKind.MAPPED)
     descriptor = whole_number("fd", fd.fileno() if hasattr(fd, "fileno") else fd, 0)
-    sizes, element = _as_shape(shape), device_dtype(dtype)
+    sizes = _as_shape(shape)
+    element = device_dtype(dtype)
     num_bytes = math.prod(sizes) * element.itemsize
     if not num_bytes:
         raise ArgumentError(f"The shape {sizes} is empty. Give the shape of the exported memory.")

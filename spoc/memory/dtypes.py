@@ -73,7 +73,10 @@ def _struct_of(cls: type) -> np.dtype[Any]:
         hints = typing.get_type_hints(cls, include_extras=True)
     except (NameError, TypeError) as error:
         raise ArgumentTypeError(f"The annotations of {cls.__name__} cannot be resolved: {error}.") from None
-    names, formats, offsets, size = [], [], [], 0
+    names = []
+    formats = []
+    offsets = []
+    size = 0
     for field in attrs.fields(cls):
         hint = hints.get(field.name, field.type)
         try:

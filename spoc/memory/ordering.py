@@ -35,7 +35,8 @@ class _Marker:
         self.event = spare.pop() if spare else stream.device._context.create_event()
         self.event.record(stream._queue)
         stream._serial += 1
-        self.stream, self.serial = stream, stream._serial
+        self.stream = stream
+        self.serial = stream._serial
 
     def __del__(self) -> None:
         if not hasattr(self, "event"):
@@ -107,12 +108,15 @@ def join(stream: Stream) -> None:
             return
         streams = stream.device._part(_Streams)
         if streams.sole is None and streams.epoch is None:
-            streams.sole, stream._is_sole = stream, True
+            streams.sole = stream
+            stream._is_sole = True
         else:
             if streams.sole is not None:
                 epoch = stream.device._context.create_event()
                 epoch.record(streams.sole._queue)
-                streams.epoch, streams.sole._is_sole, streams.sole = epoch, False, None
+                streams.epoch = epoch
+                streams.sole._is_sole = False
+                streams.sole = None
             stream._queue.wait(streams.epoch)
         stream._has_joined = True
 
@@ -172,7 +176,8 @@ def wait_on_host(device: Device, history: History, start: int, stop: int, use: U
     """Blocks until the host could use these bytes in this way."""
     with device._lock:
         streams = device._part(_Streams)
-        sole, epoch = streams.sole, streams.epoch
+        sole = streams.sole
+        epoch = streams.epoch
         markers = history.conflicts(start, stop, use is Use.WRITE)
     if sole is not None:
         sole._queue.synchronize()

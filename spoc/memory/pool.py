@@ -70,7 +70,8 @@ class Lease:
     __slots__ = ("_give_back", "block")
 
     def __init__(self, block: Block, give_back: Callable[[Block], None]) -> None:
-        self.block, self._give_back = block, give_back
+        self.block = block
+        self._give_back = give_back
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_finalizing():

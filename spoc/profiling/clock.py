@@ -38,7 +38,8 @@ class DeviceClock:
 
         The anchor moves on because drivers give that time in single precision.
         """
-        first, first_ns = starts[0], 0.0
+        first = starts[0]
+        first_ns = 0.0
         if self._anchor:
             pair, event, anchor_ns = self._anchor
             first_ns = anchor_ns + first.ms_since(event) * 1e6

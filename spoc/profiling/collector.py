@@ -23,13 +23,17 @@ _EVENTS_AT_ONCE = 1 << 14
 class _Figures:
     def __init__(self, label: Label) -> None:
         self.label = label
-        self.calls, self.total, self.squares = 0, 0.0, 0.0
+        self.calls = 0
+        self.total = 0.0
+        self.squares = 0.0
         self.least, self.most = math.inf, 0.0
         self.flops = self.bytes = 0.0
         self.samples = np.empty(0)
 
     def add(self, times_ms: Floats, random: np.random.Generator) -> None:
-        earlier, count, mean = self.calls, len(times_ms), float(times_ms.mean())
+        earlier = self.calls
+        count = len(times_ms)
+        mean = float(times_ms.mean())
         # Chan's update: a plain sum of squares cancels when the spread is small.
         step = mean - self.total / earlier if earlier else 0.0
         self.squares += float(((times_ms - mean) ** 2).sum()) + step * step * earlier * count / (earlier + count)
@@ -69,7 +73,9 @@ class Collector:
         self._figures: list[_Figures] = []
         self._tracks: dict[tuple[str, int], int] = {}
         self._titled: list[Track] = []
-        self._slices, self._calls, self._uncounted = [np.empty((0, 5))], [np.empty((0, 4))], [np.empty((0, 5))]
+        self._slices = [np.empty((0, 5))]
+        self._calls = [np.empty((0, 4))]
+        self._uncounted = [np.empty((0, 5))]
         self._seen = self._seen_calls = self._counted = self._lost = 0
 
     def add(self, batch: Batch) -> None:
@@ -121,14 +127,16 @@ class Collector:
         wall_ms = ((ended_ns or time.perf_counter_ns()) - self.began_ns) / 1e6
         with self._lock:
             self._count()
-            slices, calls = np.concatenate(self._slices), np.concatenate(self._calls)
+            slices = np.concatenate(self._slices)
+            calls = np.concatenate(self._calls)
             kept_ms = {row: slices[positions, 3] / 1e6 for row, positions in groups(slices[:, 0])}
             ranks = [(figures.label.kind == Kind.SPAN, -figures.total) for figures in self._figures]
             order = sorted(range(len(ranks)), key=ranks.__getitem__)
             rows = [self._figures[at].row(kept_ms.get(at, np.empty(0))) for at in order]
             slices[:, 0] = np.argsort(order)[slices[:, 0].astype(np.intp)]
             timeline = build_timeline(slices, calls, self._titled, self.began_ns)
-            dropped, lost = self._seen - len(slices), self._lost
+            dropped = self._seen - len(slices)
+            lost = self._lost
 
         notes = list(notes)
         if dropped:

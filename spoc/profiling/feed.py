@@ -53,7 +53,8 @@ def send_host_slices() -> None:
         del _host_slices[: len(taken)]
     if taken:
         each_label, each_track, starts, durations = zip(*taken, strict=True)
-        (labels, label_at), (tracks, track_at) = numbered(each_label), numbered(each_track)
+        (labels, label_at) = numbered(each_label)
+        (tracks, track_at) = numbered(each_track)
         send(Batch(labels, tracks, columns(label_at, track_at, starts, durations, 0)))
 
 

@@ -80,7 +80,8 @@ def _wait(timeout_secs: float) -> None:
             wait_for_traces()
         elif _traces:
             time.sleep(timeout_secs / 10)
-    deadline, now = time.monotonic() + timeout_secs, time.perf_counter_ns()
+    deadline = time.monotonic() + timeout_secs
+    now = time.perf_counter_ns()
     while (waiter.is_alive() or _unread(now)) and time.monotonic() < deadline:
         time.sleep(0.001)
         pending.read_finished()

@@ -27,7 +27,8 @@ class Profiler:
         self.device = require_device(device)
 
     def __enter__(self) -> Self:
-        context, depth = self.device._context, self.device._part(_Depth)
+        context = self.device._context
+        depth = self.device._part(_Depth)
         with depth.lock:
             if depth.count == 0:
                 if has_ability(context, CAPTURE_RANGE):
@@ -43,7 +44,8 @@ class Profiler:
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        context, depth = self.device._context, self.device._part(_Depth)
+        context = self.device._context
+        depth = self.device._part(_Depth)
         with depth.lock:
             depth.count -= 1
             if depth.count or not has_ability(context, CAPTURE_RANGE):

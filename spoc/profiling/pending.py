@@ -86,7 +86,8 @@ def _are_done(some: list[Command]) -> bool:
 def _read(count: int) -> None:
     taken = commands[:count]
     del commands[:count]
-    devices, failure = {device for device, _ in set(map(_stream_of, taken))}, None
+    devices = {device for device, _ in set(map(_stream_of, taken))}
+    failure = None
     for device in devices:
         mine = taken if len(devices) == 1 else [command for command in taken if command[1][0] is device]
         try:
@@ -145,7 +146,8 @@ def _batch(
     host: NDArray[np.int64],
 ) -> Batch:
     global _calls_sent
-    (names, name_at), (streams, stream_at) = numbered(each_name), numbered(each_stream)
+    (names, name_at) = numbered(each_name)
+    (streams, stream_at) = numbered(each_stream)
     threads, thread_at = numbered(each_thread)
     labels = [Label(Kind.COPY if name in _COPIES else Kind.KERNEL, name, device.id) for name in names]
     tracks = [Track(device.id, number, f"Stream {number}" if number else "Default stream") for _, number in streams]

@@ -115,7 +115,8 @@ def summary(profile: Profile) -> str:
     rows = [row for row in commands_of(profile) if row.device]
     if not rows:
         return f"No kernels or copies were seen in a run of {format_ms(profile.wall_ms)}. Subprocesses are left out."
-    calls, devices = sum(row.calls for row in rows), ", ".join(sorted({row.device for row in rows}))
+    calls = sum(row.calls for row in rows)
+    devices = ", ".join(sorted({row.device for row in rows}))
     return (
         f"{calls:,} {'kernel or copy' if calls == 1 else 'kernels and copies'} took "
         f"{format_ms(sum(row.total_ms for row in rows))} on {devices}, in a run of {format_ms(profile.wall_ms)}."

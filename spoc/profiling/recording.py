@@ -32,7 +32,8 @@ def record_profile(*, max_events: int = MAX_EVENTS, cupti: bool = True) -> Itera
     With CUPTI it sees other libraries' work too; `cupti=False` leaves that free for another tool. Events past
     `max_events` are counted, and left out of the timeline.
     """
-    collector, recording = Collector(checks.whole_number("max_events", max_events, 0)), Recording()
+    collector = Collector(checks.whole_number("max_events", max_events, 0))
+    recording = Recording()
     notes = listen(collector.add, cupti)
     collector.began_ns = time.perf_counter_ns()
     timeout_secs = AFTER_FAILURE_TIMEOUT_SECS

@@ -46,7 +46,8 @@ class _Span(contextlib.ContextDecorator):
         return self
 
     def __exit__(self, *_: object) -> None:
-        end, thread = perf_counter_ns(), threading.get_ident()
+        end = perf_counter_ns()
+        thread = threading.get_ident()
         if thread not in self._starts:  # a generator that another thread has resumed
             thread = next(iter(self._starts))
         start = self._starts[thread].pop()

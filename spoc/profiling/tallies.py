@@ -24,7 +24,10 @@ class _Tally:
     __slots__ = ("count", "least", "mean", "most", "squares", "total")
 
     def __init__(self) -> None:
-        self.count, self.total, self.mean, self.squares = 0, 0.0, 0.0, 0.0
+        self.count = 0
+        self.total = 0.0
+        self.mean = 0.0
+        self.squares = 0.0
         self.least, self.most = math.inf, 0.0
 
     def add(self, time_ms: float) -> None:

@@ -66,7 +66,8 @@ def work_in_spans(timeline: Timeline, is_span: NDArray[np.bool_]) -> dict[int, t
 
     totals = np.zeros((len(devices), len(is_span)))
     for owner, positions in groups(owners):
-        around, owned = spans_of[owner], launched[positions]
+        around = spans_of[owner]
+        owned = launched[positions]
         begins = timeline.start_ns[around]
         for device, on_device in groups(device_at[timeline.track[owned]]):
             times, durations = timeline.launch_ns[owned[on_device]], timeline.duration_ns[owned[on_device]]

@@ -60,7 +60,8 @@ def load(path: PathLike) -> Results:
 
 
 def _results(data: dict[str, Any]) -> Results:
-    kind, notes = read_field(data, "kind", str), read_field(data, "notes", tuple[str, ...])
+    kind = read_field(data, "kind", str)
+    notes = read_field(data, "notes", tuple[str, ...])
     content: dict[str, Any]
     if kind == "profile":
         content = {"profile": _profile(data, notes)}
@@ -73,7 +74,8 @@ def _results(data: dict[str, Any]) -> Results:
     points = read_field(data, "roofline", tuple[RooflinePoint, ...])
     if not all(point.flops_per_second and point.bytes_per_second for point in points):
         raise SchemaError("a rate on the roofline is 0")
-    title, environment = read_field(data, "title", str), read_field(data, "environment", Environment)
+    title = read_field(data, "title", str)
+    environment = read_field(data, "environment", Environment)
     return Results(title=title, environment=environment, roofline=points, **content)
 
 
@@ -97,7 +99,8 @@ def _column(data: dict[str, Any], name: str, least: int, limit: int) -> Any:
 
 
 def _profile(data: dict[str, Any], notes: tuple[str, ...]) -> Profile:
-    rows, tracks = read_field(data, "rows", tuple[ProfileRow, ...]), read_field(data, "tracks", tuple[Track, ...])
+    rows = read_field(data, "rows", tuple[ProfileRow, ...])
+    tracks = read_field(data, "tracks", tuple[Track, ...])
     if not all(row.kind in list(Kind) and row.samples_ms for row in rows):
         raise SchemaError("a row has no samples, or an unknown kind")
     read_field(data, "timeline", dict)

@@ -22,7 +22,9 @@ def _exact_chance(n: int, m: int, wins: int) -> float:
 
 def chance_of_lead(larger: Sequence[float], others: Sequence[float]) -> float:
     """The one-sided p-value: how often chance alone would put the first sample this far above the second."""
-    n, m, ordered = len(larger), len(others), np.sort(others)
+    n = len(larger)
+    m = len(others)
+    ordered = np.sort(others)
     wins = float(np.searchsorted(ordered, larger, "left").sum() + np.searchsorted(ordered, larger, "right").sum()) / 2
     if n * m <= _MAX_PAIRS_FOR_EXACT:
         return _exact_chance(n, m, math.floor(wins))

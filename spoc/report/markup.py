@@ -30,7 +30,8 @@ def table(rows: Sequence[Sequence[str]], right: Collection[int] = (), colours: S
         return ""
     lines = []
     for number, row in enumerate(rows):
-        tag, cells = "td" if number else "th", list(map(text, row))
+        tag = "td" if number else "th"
+        cells = list(map(text, row))
         if number and colours:
             cells[-1] = f'<i style="background:{colours[number - 1]}"></i>{cells[-1]}'
         kinds = ["number" if at in right else "long" if at == len(row) - 1 else "word" for at in range(len(row))]

@@ -66,7 +66,10 @@ def show_suite_progress(
 ) -> Iterator[tuple[Callable[[Progress], None], Callable[[SuiteEntry, int], None]]]:
     """One bar for the whole suite, and a line for each row that was tuned, which a batch job's log keeps."""
     with _display() as display:
-        bar, trials, done, total = display.add_task(printable(f"Tuning {title}"), total=rows, status=""), 0, 0, rows
+        bar = display.add_task(printable(f"Tuning {title}"), total=rows, status="")
+        trials = 0
+        done = 0
+        total = rows
 
         def draw() -> None:
             display.update(bar, completed=done, total=total, status=f"{done} of {total} done, {trials} trials")

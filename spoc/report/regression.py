@@ -54,7 +54,9 @@ class Changes(Displayed):
 def change_table(changes: Changes) -> list[list[str]]:
     table = [["Old", "New", "Change", "p", "Verdict", "Device", "Name"]]
     for change in changes.changes:
-        old, new, p = change.old_ms, change.new_ms, change.p_value
+        old = change.old_ms
+        new = change.new_ms
+        p = change.p_value
         times = ["" if ms is None else format_ms(ms) for ms in (old, new)]
         ratio = f"{new / old - 1:+.1%}" if old and new is not None else ""
         chance = "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
@@ -84,7 +86,8 @@ def _series(results: Results) -> list[_Series]:
             for row in rows
         ]
     if results.tuning:
-        best, ran_on = results.tuning.best, next(iter(results.environment.devices), device(""))
+        best = results.tuning.best
+        ran_on = next(iter(results.environment.devices), device(""))
         return [_Series(results.title, ran_on, best.samples_ms or [best.time_ms or 0.0])]
     return [_Series(name, device(measured.device), measured.samples_ms) for name, measured in results.measurements]
 
@@ -105,7 +108,8 @@ def _pairs(old: list[_Series], new: list[_Series]) -> dict[int, int]:
         taken = set(pairs.values())
         free_old = [(key(series), at) for at, series in enumerate(old) if at not in taken]
         free_new = [(key(series), at) for at, series in enumerate(new) if at not in pairs]
-        counts, places = Counter(k for k, _ in free_old + free_new), dict(free_old)
+        counts = Counter(k for k, _ in free_old + free_new)
+        places = dict(free_old)
         pairs |= {at: places[k] for k, at in free_new if k in places and counts[k] == 2}
     return pairs
 

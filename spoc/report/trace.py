@@ -42,7 +42,8 @@ def _naming(what: str, pid: int, tid: int, name: str) -> str:
 
 
 def _events(results: Results, profile: Profile) -> Iterator[str]:
-    timeline, calls = timeline_of(profile), _launches(timeline_of(profile))
+    timeline = timeline_of(profile)
+    calls = _launches(timeline_of(profile))
     devices = sorted({track.device for track in timeline.tracks} | {""})
     for pid, device in enumerate(devices, start=1):
         yield _naming("process", pid, 0, str(results.environment.device(device)) if device else "Host")
@@ -53,9 +54,11 @@ def _events(results: Results, profile: Profile) -> Iterator[str]:
     start = np.concatenate([timeline.start_ns, timeline.launch_ns[calls]])
     duration = np.concatenate([timeline.duration_ns, timeline.launch_duration_ns[calls]])
     order = np.lexsort((-duration, start))
-    place, places = np.zeros(len(row), np.int64), list[str]()
+    place = np.zeros(len(row), np.int64)
+    places = list[str]()
     for at, positions in groups(track[order]):
-        mine, (device, _, title) = order[positions], timeline.tracks[at]
+        mine = order[positions]
+        (device, _, title) = timeline.tracks[at]
         lanes, _ = stack(start[mine], start[mine] + duration[mine], may_nest=not device)
         place[mine] = len(places) + lanes
         for lane in range(lanes.max() + 1):
@@ -92,7 +95,8 @@ def write_trace(result: Result, path: PathLike) -> None:
     about = f'{{"title":{_quoted(results.title)},"dropped":{profile.dropped},"lost":{profile.lost},"notes":[{notes}]}}'
     with writing(path) as target, gzip.open(target, "wb", 1) if path.suffix == ".gz" else target.open("wb") as file:
         file.write(b'{"traceEvents":[\n')
-        events, separator = _events(results, profile), ""
+        events = _events(results, profile)
+        separator = ""
         while lines := list(itertools.islice(events, _LINES_AT_ONCE)):
             file.write((separator + ",\n".join(lines)).encode())
             separator = ",\n"

@@ -24,7 +24,8 @@ class StreamMachine(RuleBasedStateMachine):
 
     def __init__(self, open_device: Callable[[], Device], slow_steps: int) -> None:
         super().__init__()
-        self._device, self._slow_steps = open_device(), slow_steps
+        self._device = open_device()
+        self._slow_steps = slow_steps
         self._streams = [self._device.default_stream, *(self._device.create_stream() for _ in range(3))]
         self._add = slow_add_kernel(self._device)
         self._pairs: list[tuple[Buffer, NDArray[Any]]] = []
@@ -73,13 +74,15 @@ class StreamMachine(RuleBasedStateMachine):
 
     @rule(into=_choices, source=_choices, ranges=_ranges, stream=_choices)
     def copy(self, into: int, source: int, ranges: tuple[int, int, int], stream: int) -> None:
-        (to, to_model), (origin, origin_model) = self._view(into, ranges[0], ranges[2]), self._view(source, *ranges[1:])
+        (to, to_model) = self._view(into, ranges[0], ranges[2])
+        (origin, origin_model) = self._view(source, *ranges[1:])
         to.copy_from(origin, stream=self._stream(stream))
         to_model[:] = origin_model
 
     @rule(into=_choices, source=_choices, ranges=_ranges, stream=_choices, is_slow=st.booleans())
     def launch(self, into: int, source: int, ranges: tuple[int, int, int], stream: int, is_slow: bool) -> None:
-        (to, to_model), (origin, origin_model) = self._view(into, ranges[0], ranges[2]), self._view(source, *ranges[1:])
+        (to, to_model) = self._view(into, ranges[0], ranges[2])
+        (origin, origin_model) = self._view(source, *ranges[1:])
         if MemoryKind.PINNED in (to.kind, origin.kind) or (to._overlaps(origin) and ranges[0] != ranges[1]):
             return
         steps = self._slow_steps * is_slow

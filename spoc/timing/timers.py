@@ -44,7 +44,8 @@ def timer_start(timer: Timer, stream: Stream | None = None) -> None:
     """Starts, or starts again, on `stream`: by default the current one."""
     stream = require_alive(Timer, timer)._stream(stream)
     with timer.device._lock:
-        timer._started, timer._is_stopped = (stream, timer._pair.start(stream._queue)), False
+        timer._started = (stream, timer._pair.start(stream._queue))
+        timer._is_stopped = False
 
 
 def timer_stop(timer: Timer, stream: Stream | None = None) -> None:

@@ -29,7 +29,8 @@ def digest(data: object) -> str:
 
 
 def describe(device: Device) -> DeviceDescription:
-    info, compiler = device.info, compiler_of(device)
+    info = device.info
+    compiler = compiler_of(device)
     hardware = [info.platform, info.name, info.architecture, info.compute_units]
     key = digest([device.backend, *hardware, info.driver, compiler.identity])
     return DeviceDescription(backend=device.backend, info=info, key=key, flags=flags_of(compiler))

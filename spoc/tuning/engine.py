@@ -134,7 +134,10 @@ class Engine:
         self, request: TuneRequest, pool: ExecutorPool, wanted: StoredRun, stored_winner_failed: bool
     ) -> TuningResult:
         """Searches, and stores the outcome. With tuning off, it only times the default."""
-        config, store, problem, start = self.config, self.store, request.problem, time.monotonic()
+        config = self.config
+        store = self.store
+        problem = request.problem
+        start = time.monotonic()
         prior = [*winners.prior_for(store, wanted), *request.prior]
         strategy = strategy_factory(request.strategy)(problem.space, config.seed, prior)
         resumes = config.enable_tuning and not stored_winner_failed

@@ -24,7 +24,8 @@ class _Scope:
     __slots__ = ("items_left", "loop_variables", "values")
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        self.values, self.items_left = values, MAX_ITEMS
+        self.values = values
+        self.items_left = MAX_ITEMS
         self.loop_variables: dict[str, Any] = {}
 
     def admit(self, value: Any) -> Any:
@@ -235,7 +236,8 @@ def _chain(first: _Step, links: list[tuple[Callable[..., Any], _Step]]) -> _Step
 
 def _comprehension(name: str, source: _Step, filters: list[_Step], element: _Step, cost: int) -> _Step:
     def run(scope: _Scope) -> Any:
-        outer, items = scope.loop_variables, []
+        outer = scope.loop_variables
+        items = []
         for value in source(scope):
             scope.spend(cost)
             scope.loop_variables = {**outer, name: value}

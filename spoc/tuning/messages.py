@@ -84,7 +84,8 @@ class TrialFailed(Exception):
 
     def __init__(self, status: TrialStatus, message: str) -> None:
         super().__init__(status, message)
-        self.status, self.message = status, message
+        self.status = status
+        self.message = message
 
 
 class TrialTiming(NamedTuple):

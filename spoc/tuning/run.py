@@ -26,7 +26,8 @@ from spoc.tuning.storage.database import Finalist
 from spoc.tuning.strategies.base import Proposals, Strategy
 
 # Once a candidate works, the others may take this many times as long, but are given this long at least.
-_TIMEOUT_FACTOR, _MIN_TIMEOUT_SECS = 50, 2.0
+_TIMEOUT_FACTOR = 50
+_MIN_TIMEOUT_SECS = 2.0
 _MAX_MESSAGE_LENGTH = 4000
 # Past the budget, the search goes on for this many trials if none has worked yet.
 _MAX_TRIALS_WITHOUT_SUCCESS = 20
@@ -153,7 +154,8 @@ class TuningRun:
         return min((trial for trial in self.trials.values() if trial.score is not None), key=score_of, default=None)
 
     def _options_for(self, state: ExecutorState) -> TrialOptions:
-        config, leader = self._config, self._leader
+        config = self._config
+        leader = self._leader
         timeout = FIRST_TIMEOUT_SECS
         if leader and leader.time_ms:
             timeout = max(_TIMEOUT_FACTOR * leader.time_ms / 1000, _MIN_TIMEOUT_SECS)

@@ -194,7 +194,8 @@ class Space:
     def _walk(self, rng: random.Random | None, max_steps: float) -> Iterator[Point]:
         """Depth first, dropping a branch as soon as a constraint can be seen to fail."""
         chosen = {name: value for name, value in self._constants.items() if name not in self.params}
-        partial, steps = _Partial(chosen), itertools.count()
+        partial = _Partial(chosen)
+        steps = itertools.count()
 
         def still_open(constraints: list[Callable[[Any], Any]]) -> list[Callable[[Any], Any]] | None:
             undecided: list[Callable[[Any], Any]] = []

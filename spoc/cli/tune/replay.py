@@ -19,7 +19,8 @@ def replay_results(path: Path, problem_path: str | None, search: SearchOptions, 
     """With a problem file, only the results in its space are searched, and its own budget and strategy apply."""
     file = None if problem_path is None else formats.load_problem(problem_path)
     search = search if file is None else search.with_defaults_of(file)
-    config, strategy = search.config(), search.strategy_name
+    config = search.config()
+    strategy = search.strategy_name
     recorded = formats.read_results(path)
     recorded = recorded if file is None else within(file.problem.space, recorded, str(path))
     if any(trial.params.keys() != recorded[0].params.keys() for trial in recorded):

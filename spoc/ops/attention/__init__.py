@@ -61,15 +61,16 @@ class Attention(Case):
         return {"tensor_core": kernels.TensorCore()}
 
     def example(self, rng: np.random.Generator) -> Example:
-        count, sharing, scale = self.batch * self.key_heads, self.heads // self.key_heads, self.width**-0.5
+        count = self.batch * self.key_heads
+        sharing = self.heads // self.key_heads
+        scale = self.width**-0.5
         distinct = min(count, _DISTINCT_HEADS)
-        length, keys = (
-            self.length if self.causal else min(self.length, _DISTINCT_QUERIES),
-            min(self.keys, _DISTINCT_KEYS),
-        )
+        length = self.length if self.causal else min(self.length, _DISTINCT_QUERIES)
+        keys = min(self.keys, _DISTINCT_KEYS)
         q = self.random(rng, (distinct, sharing, length, self.width))
         k, v = (self.random(rng, (distinct, 1, keys, self.width)) for _ in "kv")
-        expected, step = np.empty_like(q), max(_SCORES_AT_ONCE // (distinct * sharing * keys), 1)
+        expected = np.empty_like(q)
+        step = max(_SCORES_AT_ONCE // (distinct * sharing * keys), 1)
         for first in range(0, length, step):
             scores = q[:, :, first : first + step] @ k.swapaxes(2, 3) * scale
             seen = np.minimum(first + np.arange(scores.shape[2])[:, None] + 1, self.keys) if self.causal else self.keys

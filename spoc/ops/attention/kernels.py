@@ -108,7 +108,8 @@ class Hopper:
     def _map(self, case: Attention, slot: Slot, rows: int) -> TensorMap:
         batch, heads, length, width = case.shapes[slot.index]
         strides = width * case.item_bytes, length * width * case.item_bytes
-        shape, box = (width, length, batch * heads), (min(width, 64), rows, 1)
+        shape = (width, length, batch * heads)
+        box = (min(width, 64), rows, 1)
         return TensorMap(slot, TensorLayout(dtype=case.dtype, shape=shape, byte_strides=strides, box=box))
 
     def launch(self, builder: PlanBuilder, case: Attention, params: Params) -> None:

@@ -58,12 +58,16 @@ class Call:
         tune: bool,
         optional: Sequence[str] = (),
     ) -> None:
-        self._name, self._tuner, self._tune, self.result = name, tuner, bool(tune), out
+        self._name = name
+        self._tuner = tuner
+        self._tune = bool(tune)
+        self.result = out
         first_name, first = next(iter(operands.items()))
         device = device_of(first)
         if device is None:
             raise self._not_a_buffer(first_name, first)
-        self.device, self.stream = device, stream_for(device, stream)
+        self.device = device
+        self.stream = stream_for(device, stream)
         self._loan = Loan(device, (*operands.values(), out), self.stream)
         *self.operands, self._out = self._loan.values
         self._staged: Buffer | None = None
@@ -128,7 +132,8 @@ class Call:
         """`args` are the output, then what the case's example has as inputs. An empty output needs no work."""
         if args[0].is_empty:
             return
-        device, context = self.device, PassContext.current()
+        device = self.device
+        context = PassContext.current()
         alignments = tuple(math.gcd(getattr(arg, "_start", 0), WELL_ALIGNED) for arg in args)
 
         def as_problem() -> ProblemSpec:

@@ -28,7 +28,8 @@ class PerElement:
                 yield Candidate(rank, {"THREADS": threads})
 
     def launch(self, builder: PlanBuilder, case: Case, params: Params) -> None:
-        count, threads = math.prod(case.shapes[0]), params["THREADS"]
+        count = math.prod(case.shapes[0])
+        threads = params["THREADS"]
         builder.launch(
             self.source,
             self.name,

@@ -35,7 +35,8 @@ class PlanBuilder:
     traits: Traits
 
     def __init__(self, case: Case, target: KernelTarget) -> None:
-        self.target, switches = target, target.switches
+        self.target = target
+        switches = target.switches
         self._launches: list[Launch] = []
         self._scratch: list[tuple[int, str]] = []
         self._options = attrs.evolve(target.options, index_bits=_index_bits(case, switches.index_bits))
@@ -79,7 +80,8 @@ class PlanBuilder:
         )
         self._launches.append(step)
         if traits is not None:
-            self.main, self.traits = step, traits
+            self.main = step
+            self.traits = traits
 
     @property
     def plan(self) -> Plan:
@@ -96,7 +98,8 @@ def _index_bits(case: Case, asked: int | None) -> int:
 
 
 def builder_for(case: Case, target: KernelTarget, params: Params) -> PlanBuilder:
-    builder, variants = PlanBuilder(case, target), case.variants(target)
+    builder = PlanBuilder(case, target)
+    variants = case.variants(target)
     variant = variants[params["KERNEL"]] if "KERNEL" in params else next(iter(variants.values()))
     # In a space of several kernels, each has zeros for the others' parameters.
     variant.launch(builder, case, {name: value for name, value in params.items() if name != "KERNEL"})

@@ -67,11 +67,13 @@ class PlanCache:
         stream: Stream,
     ) -> LoadedPlan:
         engine = self.engine(tuner)
-        key, now = (call, engine.config.cache_dir, engine.config.min_improvement_threshold), time.monotonic()
+        key = (call, engine.config.cache_dir, engine.config.min_improvement_threshold)
+        now = time.monotonic()
         last = self._plans.get(key)
         if last and last.generation == engine.store.generation and now < last.look_again_at and last.is_tuned >= tune:
             return last.plan
-        problem, generation = as_problem(), engine.store.generation
+        problem = as_problem()
+        generation = engine.store.generation
         stored = (
             engine.tune(TuneRequest(problem=problem, stream=stream)).best.params
             if tune and engine.config.enable_tuning

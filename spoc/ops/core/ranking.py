@@ -9,8 +9,10 @@ from spoc.ops.core.kernel_target import KernelTarget
 from spoc.tuning import Space
 from spoc.tuning.records import Params
 
-_MAX_SPACE_SIZE, _MAX_OF_A_KIND = 300, 20
-_KINDS_TRIED_FIRST, _DETAILS_TRIED_FIRST = 12, 6
+_MAX_SPACE_SIZE = 300
+_MAX_OF_A_KIND = 20
+_KINDS_TRIED_FIRST = 12
+_DETAILS_TRIED_FIRST = 6
 
 
 def candidates_of(case: Case, target: KernelTarget) -> list[Candidate]:

@@ -64,7 +64,8 @@ def groupings(target: KernelTarget, rows: int, packs: int) -> Iterator[tuple[int
 
 def parts_for(target: KernelTarget, blocks: int, spans: int, most_spans: int) -> list[int]:
     """Into how many parts a row may be cut: enough to fill the device, and to keep each thread's sum short."""
-    fewest, units = ceil_div(spans, most_spans), target.info.compute_units
+    fewest = ceil_div(spans, most_spans)
+    units = target.info.compute_units
     wanted = {fewest, *(max(ceil_div(units * waves, blocks), fewest) for waves in (1, 4, 16))}
     return sorted({ceil_div(spans, ceil_div(spans, parts)) for parts in wanted})
 
@@ -82,7 +83,8 @@ def row_pack_width(target: KernelTarget, item_bytes: int, length: int, slots: tu
 
 def candidates(case: Rows, target: KernelTarget) -> Iterator[Candidate]:
     table = table_beside(__file__)["rows"]["cpu" if target.is_cpu else "gpu"]
-    width, real_bytes = row_pack_width(target, case.item_bytes, case.width, ()), ITEM_BYTES[case.real]
+    width = row_pack_width(target, case.item_bytes, case.width, ())
+    real_bytes = ITEM_BYTES[case.real]
     reach = case.width + (width - 1 if case.width % width and not target.is_cpu else 0)
     packs = ceil_div(reach, width)
     for threads, groups in groupings(target, case.rows, packs):

@@ -56,7 +56,8 @@ def _outcome(case: Case, target: KernelTarget) -> Hashable:
 @functools.lru_cache(maxsize=256)
 def _idle_switches(case: Case, info: DeviceInfo, keys: tuple[Key, ...]) -> dict[Key, str]:
     """A switch is idle if turning it off, by itself, changes nothing."""
-    plain, reason = KernelTarget(info), f"{case.operation} in {case.dtype} has nothing on {info.id} that it switches"
+    plain = KernelTarget(info)
+    reason = f"{case.operation} in {case.dtype} has nothing on {info.id} that it switches"
     idle = [Key.TL_DYNAMIC_ALIGNMENT] if plain.is_cpu else []
     switched = [key for key in keys if key in _SWITCH_OF]
     unswitched = _outcome(case, plain) if switched else None
@@ -72,7 +73,8 @@ def identity_of(case: Case, info: DeviceInfo, context: PassContext) -> list[Any]
     idle = [*_idle_switches(case, info, tuple(context.config)), Key.TIR_ENABLE_DEBUG] if context.config else []
     target = kernel_target_for(info, without_options(context, idle))
     bits = 64 if case.reach >= 2**31 else target.switches.index_bits or 32
-    switches, options = attrs.evolve(target.switches, index_bits=bits), attrs.evolve(target.options, index_bits=32)
+    switches = attrs.evolve(target.switches, index_bits=bits)
+    options = attrs.evolve(target.options, index_bits=32)
     return [attrs.asdict(switches), *options.identity]
 
 

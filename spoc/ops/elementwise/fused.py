@@ -53,7 +53,8 @@ def _source(case: Elementwise) -> Source:
 
 
 def launch(builder: PlanBuilder, case: Elementwise, params: Params) -> None:
-    is_flat, length = len(case.shape) == 1, case.shape[-1]
+    is_flat = len(case.shape) == 1
+    length = case.shape[-1]
     operands = [Slot(1 + n) for n in range(len(case.arrays) + case.numbers)]
     in_packs = [slot for slot, shape in zip(operands, case.arrays, strict=False) if shape[-1] > 1]
     width = builder.target.pack_width(case.item_bytes, () if is_flat else [length], [Y, *in_packs])

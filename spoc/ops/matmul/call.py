@@ -49,7 +49,8 @@ def matmul(
         c = call.output(shape, is_read=beta != 0)
         if not c.is_empty:
             if a.is_empty:  # k is 0: the sums are zeros, and the rest still applies
-                shapes, turns = ((*shape[:-1], 1), (1, shape[-1])), (False, False)
+                shapes = ((*shape[:-1], 1), (1, shape[-1]))
+                turns = (False, False)
                 a, b = (zeros(call.device, size, a.dtype, stream=call.stream) for size in shapes)
             details = {"epilogue": epilogue, "tf32": bool(tf32) and call.dtype == "float32"}
             _multiply(call, c, a, b, turns, details, (bias, alpha, beta))

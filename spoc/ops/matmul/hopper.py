@@ -85,7 +85,8 @@ def candidates(case: Product, target: KernelTarget) -> Iterator[Candidate]:
         for parts, (down, across) in itertools.product(case.splits(target, tile), ((1, 1), (2, 1), (1, 2))):
             full = tile | features | {"SPLIT_K": parts, "CLUSTER_M": down, "CLUSTER_N": across, "BAND": 16}
             full |= {"STAGED": int(case.item_bytes == 2 and parts == 1), "PERSISTENT": 1, "STAGES": _MAX_STAGES}
-            has_waves, seen = case.blocks(full) > target.info.compute_units, []
+            has_waves = case.blocks(full) > target.info.compute_units
+            seen = []
             for change in _VARIATIONS:
                 params = full | change
                 while _shared_bytes(params) > target.info.max_shared_bytes:
@@ -108,7 +109,8 @@ def _operand_map(case: Product, x: Matrices, size: int, depth: int, sharers: int
 
 
 def _windows_map(case: Product, windows: Windows, a: Matrices, params: Params) -> TensorMap:
-    (height, width), pixel_bytes = windows.size, windows.channels * case.item_bytes
+    (height, width) = windows.size
+    pixel_bytes = windows.channels * case.item_bytes
     layout = TensorLayout(
         dtype=case.dtype,
         shape=(windows.channels, width, height, windows.images),
@@ -122,7 +124,9 @@ def _windows_map(case: Product, windows: Windows, a: Matrices, params: Params) -
 
 def launch(builder: PlanBuilder, case: Product, params: Params) -> None:
     case, a, b = loadable(builder, case)
-    common, down, across = Launching(builder, case, params, a, b), params["CLUSTER_M"], params["CLUSTER_N"]
+    common = Launching(builder, case, params, a, b)
+    down = params["CLUSTER_M"]
+    across = params["CLUSTER_N"]
     is_aligned = builder.target.has_aligned_rows(case.item_bytes, case.n, common.destination)
     maps: list[Any] = [_NO_MAP] * 3
     if params["TMA"]:

@@ -132,7 +132,8 @@ class Product(Case):
     def splits(self, target: KernelTarget, tile: Params) -> Iterator[int]:
         """Splitting k pays only while the tiles alone leave the device partly idle."""
         yield 1
-        blocks, units = self.blocks(tile), target.info.compute_units
+        blocks = self.blocks(tile)
+        units = target.info.compute_units
         filling = {units * waves // blocks for waves in (1, 2, 4)} | {units // (2 * blocks), 2}
         for parts in sorted(filling if blocks < units else ()):
             depth = self.part_depth({**tile, "SPLIT_K": max(parts, 1)})
@@ -168,9 +169,13 @@ def _roughly_largest(*times: float) -> float:
 
 def estimate(kernel: str, case: Product, target: KernelTarget, params: dict[str, Any]) -> Candidate:
     """Nanoseconds, by the model that defaults.toml describes."""
-    table, units = _table(kernel), target.info.compute_units
+    table = _table(kernel)
+    units = target.info.compute_units
     tile_m, tile_n, parts = params["TILE_M"], params["TILE_N"], params.get("SPLIT_K", 1)
-    down, across, size, area = params.get("CLUSTER_M", 1), params.get("CLUSTER_N", 1), case.item_bytes, tile_m * tile_n
+    down = params.get("CLUSTER_M", 1)
+    across = params.get("CLUSTER_N", 1)
+    size = case.item_bytes
+    area = tile_m * tile_n
     waves = ceil_div(case.blocks({**params, "TILE_M": tile_m * down, "TILE_N": tile_n * across}) * down * across, units)
     multiplying = area * max(size, table["least_bytes"]) / table["multiply_rate"] * factor_for(table, params)
     fetched = min(tile_m, case.m) / across + tile_n / down
@@ -193,7 +198,9 @@ class Launching:
     """What every kernel's launch shares: product.h's macros and arguments, and adding up a split."""
 
     def __init__(self, builder: PlanBuilder, case: Product, params: Params, a: Matrices, b: Matrices) -> None:
-        self._draft, self._case, self._parts = builder, case, params.get("SPLIT_K", 1)
+        self._draft = builder
+        self._case = case
+        self._parts = params.get("SPLIT_K", 1)
         self._count = case.batch * case.m * case.n
         self.destination = builder.scratch(self._parts * self._count, case.real) if self._parts > 1 else C
         self.defines = {
@@ -209,7 +216,8 @@ class Launching:
         self.args: tuple[Any, ...] = (self.destination, a.slot, b.slot, BIAS, *sizes, ALPHA, BETA)
 
     def finish(self) -> None:
-        case, threads = self._case, min(_ADDING_THREADS, self._draft.target.info.max_threads_per_block)
+        case = self._case
+        threads = min(_ADDING_THREADS, self._draft.target.info.max_threads_per_block)
         if self._parts > 1:
             self._draft.launch(
                 source_beside(__file__, "add_parts.cl"),

@@ -20,7 +20,8 @@ def with_whole_chunks(case: Product) -> Product:
 
 
 def loadable(builder: PlanBuilder, case: Product) -> tuple[Product, Matrices, Matrices]:
-    chunk, operands = 16 // case.item_bytes, [case.a, case.b]
+    chunk = 16 // case.item_bytes
+    operands = [case.a, case.b]
     if (windows := case.windows) is not None:
         pixels = windows.images * math.prod(windows.size), case.n * math.prod(windows.taps)
         operands = [
@@ -43,7 +44,8 @@ def loadable(builder: PlanBuilder, case: Product) -> tuple[Product, Matrices, Ma
         args += [slot, given.slot, size // chunk, rows, columns]
         chunks += size // chunk
     if chunks:
-        source, defines = source_beside(__file__, "repack.cu"), {"TURN_A": turns[0], "TURN_B": turns[1]}
+        source = source_beside(__file__, "repack.cu")
+        defines = {"TURN_A": turns[0], "TURN_B": turns[1]}
         builder.launch(source, "repack", defines, tuple(args), grid=ceil_div(chunks, _THREADS), block=_THREADS)
     a, b = operands
     if windows is not None:

@@ -18,7 +18,8 @@ def _threads(params: Params) -> int:
 
 
 def _is_valid(case: Product, target: KernelTarget, params: Params) -> bool:
-    threads, real_bytes = _threads(params), ITEM_BYTES[case.real]
+    threads = _threads(params)
+    real_bytes = ITEM_BYTES[case.real]
     slice_size = params["TILE_K"] * (params["TILE_M"] + params["TILE_N"])
     return bool(
         (16 if params["ROWS"] == params["COLUMNS"] == 4 else 64)

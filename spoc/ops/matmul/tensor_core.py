@@ -56,7 +56,8 @@ def candidates(case: Product, target: KernelTarget) -> Iterator[Candidate]:
 
 def launch(builder: PlanBuilder, case: Product, params: Params) -> None:
     case, a, b = loadable(builder, case)
-    common, chunk = Launching(builder, case, params, a, b), 16 // case.item_bytes
+    common = Launching(builder, case, params, a, b)
+    chunk = 16 // case.item_bytes
     builder.launch(
         source_beside(__file__, "tensor_core.cu"),
         "multiply",

@@ -53,8 +53,10 @@ def candidates(case: Reduction, target: KernelTarget) -> Iterator[Candidate]:
     width = _width(case, target)
     for (threads, groups, packs), each in itertools.product(_shapes_of_block(case, target, width), table["each"]):
         params = {"THREADS": threads, "GROUPS": groups, "PACKS": packs, "EACH": each}
-        span, block = _span(case, params, width), threads * groups
-        spans, strip = ceil_div(case.length, span), 1 if case.inner == 1 else groups * packs * width
+        span = _span(case, params, width)
+        block = threads * groups
+        spans = ceil_div(case.length, span)
+        strip = 1 if case.inner == 1 else groups * packs * width
         divides = case.length % span == case.inner % strip == 0
         if (each > 1 and span >= 2 * case.length) or not (target.switches.guards or divides):
             continue
@@ -73,7 +75,8 @@ def candidates(case: Reduction, target: KernelTarget) -> Iterator[Candidate]:
 
 
 def launch(builder: PlanBuilder, case: Reduction, params: Params) -> None:
-    target, width = builder.target, _width(case, builder.target)
+    target = builder.target
+    width = _width(case, builder.target)
     source = source_beside(__file__, "along_rows.cl" if case.inner == 1 else "down_columns.cl")
     part_length = min(round_up(ceil_div(case.length, params["PARTS"]), _span(case, params, width)), case.length)
     parts = ceil_div(case.length, part_length)

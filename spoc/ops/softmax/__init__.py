@@ -30,7 +30,8 @@ class Softmax(Rows):
         return 5 * self.rows * self.width
 
     def example(self, rng: np.random.Generator) -> Example:
-        x, shape = self.random(rng, (self.distinct_rows, self.width)), self.shapes[0]
+        x = self.random(rng, (self.distinct_rows, self.width))
+        shape = self.shapes[0]
         terms = np.exp(x - x.max(axis=1, keepdims=True))
         expected = repeated(terms / terms.sum(axis=1, keepdims=True), shape, self.real)
         return Example((repeated(x, shape, self.dtype), None, None, 0.0), expected, self.tolerance(0, steps=64))

@@ -31,7 +31,8 @@ def _blocks(case: Transpose, params: Params) -> int:
 
 
 def candidates(case: Transpose, target: KernelTarget) -> Iterator[Candidate]:
-    table, width = table_beside(rows.__file__)["transpose"]["cpu" if target.is_cpu else "gpu"], _width(case, target)
+    table = table_beside(rows.__file__)["transpose"]["cpu" if target.is_cpu else "gpu"]
+    width = _width(case, target)
     sides = [not_far_past(size, [side for side in _SIDES if side >= width]) for size in (case.rows, case.columns)]
     for height, length in itertools.product(*sides):
         divides = case.rows % height == case.columns % length == 0

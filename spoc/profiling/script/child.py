@@ -37,7 +37,8 @@ class _Sender:
         self.post = self._outbox.append
 
     def run(self) -> None:
-        traces_due, reads = 0.0, 0
+        traces_due = 0.0
+        reads = 0
         while self._pipe is not None:
             self._wake.wait(_PERIOD_SECS)
             self._wake.clear()
@@ -107,7 +108,9 @@ def start(pipe: int, cupti: bool, verbose: bool) -> None:
 
         pipe = msvcrt.open_osfhandle(pipe, os.O_WRONLY)
     os.set_inheritable(pipe, False)
-    sender, exit_now, abort_now = _Sender(pipe), os._exit, os.abort
+    sender = _Sender(pipe)
+    exit_now = os._exit
+    abort_now = os.abort
     notes = listening.listen(sender.post, cupti)
     os.write(pipe, wire.encode({"began": time.perf_counter_ns(), "notes": notes}))
     threading.Thread(target=sender.run, name="spoc profile", daemon=True).start()

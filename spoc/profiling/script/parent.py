@@ -25,7 +25,8 @@ _STARTUP = Path(__file__).with_name("startup")
 # A signal to the whole group has reached the program too, so it gets time to show that.
 _FORWARD_AFTER_SECS = 1.0
 # Python handles no signal while it waits for an endless kernel.
-_KILL_AFTER_SECS, _KILL_AT_SIGNAL = 30.0, 3
+_KILL_AFTER_SECS = 30.0
+_KILL_AT_SIGNAL = 3
 
 
 class Outcome(NamedTuple):
@@ -76,7 +77,8 @@ def _hears_the_terminal() -> bool:
 
 
 def _wait(process: Any, signals: list[tuple[int, float]]) -> int:
-    forwarded, kill_at = 0, math.inf
+    forwarded = 0
+    kill_at = math.inf
     while True:
         with contextlib.suppress(subprocess.TimeoutExpired):
             return int(process.wait(0.05))
@@ -98,7 +100,8 @@ def run_program(
     arguments: Sequence[str], *, max_events: int, cupti: bool, env: Mapping[str, str], stdout: Any = None
 ) -> Outcome:
     """Runs `python arguments`. Ctrl-C and SIGTERM are left to the program; a third one kills it."""
-    receiver, signals = _Receiver(max_events), list[tuple[int, float]]()
+    receiver = _Receiver(max_events)
+    signals = list[tuple[int, float]]()
     with contextlib.ExitStack() as undo:
         for number in (signal.SIGINT, signal.SIGTERM):
             if signal.getsignal(number) != signal.SIG_IGN:
@@ -114,7 +117,8 @@ def run_program(
         code = _wait(process, signals)
         reader.join(5.0)  # a child of the program's may hold the pipe open
 
-        told, collector = receiver.told, receiver.collector
+        told = receiver.told
+        collector = receiver.collector
         notes = list(told.get("notes", ["The profiler did not start in the program. Python's message above says why."]))
         if code:
             notes.append(f"The program ended with {describe_exit(code)}.")

@@ -19,8 +19,10 @@ def draw(profile: Profile) -> Figure | None:
     timeline = timeline_of(profile)
     if not len(timeline):
         return None
-    every_strip, (first, last) = strips_of(timeline, _STEPS), extent_ns(timeline)
-    strips, named = every_strip[-_MAX_STRIPS:], profile.rows[: len(COLOURS)]
+    every_strip = strips_of(timeline, _STEPS)
+    (first, last) = extent_ns(timeline)
+    strips = every_strip[-_MAX_STRIPS:]
+    named = profile.rows[: len(COLOURS)]
     unit, per_ms = unit_for((last - first) / 1e6)
     figure, (axes,) = panels(1, 1, 0.9 + 0.3 * len(strips) + 0.07 * len(named))
     palette = to_rgba_array([*COLOURS, GREY])

@@ -104,7 +104,8 @@ class Dispatcher(Generic[Task]):
             concurrent.futures.wait([job.tuning for job in self._jobs], _END_TIMEOUT_SECS)
 
     def _update_devices(self, entries: Sequence[DeviceEntry]) -> None:
-        now, present = time.monotonic(), set(entries)
+        now = time.monotonic()
+        present = set(entries)
         for entry in entries:
             if entry.device.key not in self._kinds:
                 self._kinds[entry.device.key] = _Kind(self._label(entry.device), entry.device, deque(self._tasks), now)
@@ -123,7 +124,8 @@ class Dispatcher(Generic[Task]):
             warnings.warn(printable(f"{name} was left out. {reason}"), SpocWarning, stacklevel=2)
 
     def _label(self, device: DeviceDescription) -> str:
-        info, taken = device.info, {kind.label for kind in self._kinds.values()}
+        info = device.info
+        taken = {kind.label for kind in self._kinds.values()}
         labels = [f"{info.name} ({device.backend})", f"{info.name} ({info.platform}, driver {info.driver})"]
         labels.append(f"{labels[-1]} #{len(taken) + 1}")
         return next(label for label in labels if label not in taken)
@@ -164,7 +166,8 @@ class Dispatcher(Generic[Task]):
         of_its_kind = sorted((job for job in self._jobs if job.kind is kind), key=lambda job: len(job.group.entries))
         # A problem that lost its last device comes before a new one.
         if kind.pending and not in_the_way and all(job.group.entries for job in of_its_kind):
-            task, group = kind.pending.popleft(), DeviceGroup(kind.device, kind.label)
+            task = kind.pending.popleft()
+            group = DeviceGroup(kind.device, kind.label)
             group.add(entry, entry.neighbours(entries))
             self._jobs.append(_Job(task, kind, group, tuning := in_background(self._tune, task, group)))
             tuning.add_done_callback(lambda _: self._changed.set())

@@ -127,7 +127,8 @@ def tune_rows(
 
 def _runs_to_ship(store: Store, wanted: Sequence[StoredRun]) -> list[StoredRun]:
     """Also the stored results of devices that are absent today, so that runs on several clusters add up."""
-    keys, cases = {run.key for run in wanted}, {(run.operation, run.arguments) for run in wanted}
+    keys = {run.key for run in wanted}
+    cases = {(run.operation, run.arguments) for run in wanted}
     stored = [run for run in store.runs() if run.finalists and (run.operation, run.arguments) in cases]
     stored.sort(key=lambda run: (run.key in keys, run.updated))
     latest = {(run.operation, run.arguments, run.device_key): run for run in stored}

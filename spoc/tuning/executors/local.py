@@ -49,7 +49,8 @@ class _WorkerSlot:
             return self.worker
 
     def set_up(self) -> WorkerProcess:
-        worker, workload = self.start(), self._executor.workload()
+        worker = self.start()
+        workload = self._executor.workload()
         if self._workload is not workload:
             try:
                 worker.call("set_up", workload)

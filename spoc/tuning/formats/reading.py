@@ -36,7 +36,8 @@ def open_results(path: Path) -> Table:
 
 
 def cache_entries(file: Table) -> list[tuple[Table, Trial]]:
-    names, cache = file.items("tune_params_keys", str, required=True), file.table("cache", required=True)
+    names = file.items("tune_params_keys", str, required=True)
+    cache = file.table("cache", required=True)
     entries = [Table(data, file.path, f"cache[{key!r}]") for key, data in cache.data.items()]
     return [(entry, _cached_trial(entry, names)) for entry in entries]
 

@@ -50,7 +50,8 @@ def read_suite(path: Path, operations: Mapping[str, str], default_dtype: str) ->
     _check_version(path, text)
     lines = text.split("\n")
     start, delimiter, header = _find_table(path, lines)
-    rows, faults = [], {}
+    rows = []
+    faults = {}
     for line, cells in _records(path, lines, start, delimiter):
         if not any(cells) or next(filter(None, cells)).startswith(("#", "```")) or _columns(cells) == header:
             continue
@@ -75,7 +76,8 @@ def _check_version(path: Path, text: str) -> None:
 def _records(path: Path, lines: Sequence[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each with the number of its first line."""
     rest = [re.sub(r'" +(?=[,;|]|$)', '"', line) + "\n" for line in lines[start:]]
-    reader, line = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True), start + 1
+    reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = start + 1
     try:
         for cells in reader:
             yield line, list(map(tidy, cells))
@@ -142,5 +144,6 @@ def _by_name(
 
 def _by_place(cells: Sequence[str], operations: Mapping[str, str]) -> tuple[str, tuple[int, ...], str]:
     name, *rest = filter(None, cells)
-    operation, dtype = read_operation(name, operations), rest.pop() if rest and rest[-1][0].isalpha() else ""
+    operation = read_operation(name, operations)
+    dtype = rest.pop() if rest and rest[-1][0].isalpha() else ""
     return operation, read_shape(f"({', '.join(rest)})" if len(rest) > 1 else "".join(rest)), dtype

@@ -89,13 +89,15 @@ def t1_problem(file: Table) -> ProblemFile:
 
 def _space(table: Table, constants: Mapping[str, Any]) -> tuple[dict[str, Any], list[Expression], Any]:
     table.refuse_misspellings(("TuningParameters", "Conditions"))
-    params, default = {}, {}
+    params = {}
+    default = {}
     for entry in table.tables("TuningParameters", required=True):
         if (name := entry.get("Name", str)) in params:
             raise entry.error("Name", f"{name!r} is listed twice. Remove one.")
         with entry.at("Name"):
             macro_text(name, 0)
-        params[name], default[name] = _values(entry, name, constants), entry.data.get("Default")
+        params[name] = _values(entry, name, constants)
+        default[name] = entry.data.get("Default")
     constraints = []
     for entry in table.tables("Conditions"):
         with entry.at("Expression"):
@@ -106,7 +108,8 @@ def _space(table: Table, constants: Mapping[str, Any]) -> tuple[dict[str, Any], 
 
 
 def _values(entry: Table, name: str, constants: Mapping[str, Any]) -> tuple[Any, ...]:
-    kind, values = entry.choice("Type", _VALUE_TYPES), entry.get("Values", str, list)
+    kind = entry.choice("Type", _VALUE_TYPES)
+    values = entry.get("Values", str, list)
     with entry.at("Values"):
         values = Expression(values, (), constants)({}) if isinstance(values, str) else values
         distinct = Space({name: values}).params[name]
@@ -132,7 +135,8 @@ def _source(kernel: Table, folders: list[Path], symbols: Mapping[str, Any]) -> S
 
 
 def _axes(kernel: Table, key: str, params: Mapping[str, Any], constants: Mapping[str, Any]) -> list[PerCandidate]:
-    table, axes = kernel.table(key, required=True), []
+    table = kernel.table(key, required=True)
+    axes = []
     table.allow_only(("X", "Y", "Z"))
     for axis in "XYZ":
         size = table.get(axis, str, int) if axis == "X" else table.get(axis, str, int, default=1)
@@ -180,7 +184,8 @@ def _with_search(problem: Problem, file: Table) -> ProblemFile:
     for entry in search.tables("Attributes"):
         if kind := as_budget.get(entry.get("Name", str)):
             limits.append((entry, "Value", kind))
-    seconds, trials = math.inf, []
+    seconds = math.inf
+    trials = []
     for entry, key, kind in limits:
         with entry.at(key):
             value = checks.real_number("A budget", entry.get(key, float), allow_zero=False)

@@ -105,7 +105,8 @@ def read_references(
     entries: list[Table], arguments: Arguments, constants: Mapping[str, Any], *, is_kernel_tuners: bool
 ) -> tuple[dict[int, NDArray[Any]], dict[str, float]]:
     """The expected values by position, and rtol and atol where the file sets them."""
-    expected, tolerances = {}, []
+    expected = {}
+    tolerances = []
     for entry in entries:
         entry.refuse_misspellings([*_FILL_KEYS, "TargetName", "ValidationMethod", "ValidationThreshold"])
         if (name := entry.get("TargetName", str)) not in arguments.array_positions:

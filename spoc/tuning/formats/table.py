@@ -20,7 +20,8 @@ class Table:
     """One table of a parsed file. `spoc.schema` checks its values' types."""
 
     def __init__(self, data: Any, path: Path, place: str = "") -> None:
-        self.path, self.place = path, place
+        self.path = path
+        self.place = place
         if not isinstance(data, dict):
             raise self.error("", f"This must be a table of names and values, not {reprlib.repr(data)}.")
         self.data: dict[str, Any] = data

@@ -35,7 +35,8 @@ def toml_problem(file: Table) -> ProblemFile:
     if version < 1:
         raise file.error("version", f"There is no version {version}. Write version = {_VERSION}.")
     _check_keys(file)
-    source, kernel = _source(file), file.get("kernel", str)
+    source = _source(file)
+    kernel = file.get("kernel", str)
     constants = _constants(file.table("constants"))
     params = _params(file.table("params", required=True), constants)
     entries = file.tables("args")
@@ -201,7 +202,8 @@ def _expected(entry: Table, array: NDArray[Any], named: Mapping[str, Any]) -> ND
 
 def _with_search(problem: Problem, search: Table) -> ProblemFile:
     search.allow_only(("strategy", "seconds", "max_trials"))
-    seconds, trials = search.get("seconds", float, default=None), search.get("max_trials", int, default=None)
+    seconds = search.get("seconds", float, default=None)
+    trials = search.get("max_trials", int, default=None)
     with search.at():
         return ProblemFile(
             problem=problem,

@@ -32,7 +32,8 @@ def _objective_on(problem: ProblemSpec, example: Measurement, params: Params) ->
 
 def _behaviour(problem: ProblemSpec) -> object:
     """Functions cannot be hashed, since they close over anything. What they return can."""
-    space, rng = problem.space, random.Random(0)
+    space = problem.space
+    rng = random.Random(0)
     points = [tuple(int(rng.random() * len(values)) for values in space.params.values()) for _ in range(_PROBES)]
     valid = [problem.default, *(space.params_of(point) for point in points if space.allows(point))]
     behaviour = [[params, problem.tunable.geometry(params)] for params in valid]
@@ -54,7 +55,8 @@ def _behaviour(problem: ProblemSpec) -> object:
 
 def describe_run(device: DeviceDescription, problem: ProblemSpec) -> StoredRun:
     """The store's record of a run that has not begun."""
-    tunable, space = problem.tunable, problem.space
+    tunable = problem.tunable
+    space = problem.space
     family = digest([tunable.family(device), list(space.params)])
     texts = constraint_texts(space)
     # An operation's functions are spoc's own, and its identity covers them.

@@ -41,7 +41,8 @@ class ExhaustiveSearch:
 
 class RandomSearch(ExhaustiveSearch):
     def __init__(self, space: Space, seed: int, prior: Prior) -> None:
-        rng, listed = random.Random(seed), space.points
+        rng = random.Random(seed)
+        listed = space.points
         if listed is None:
             self._remaining = iter(lambda: space.sample(rng), None)
         else:
@@ -68,7 +69,9 @@ class Proposals:
     """Some first choices, then a strategy's; never one twice."""
 
     def __init__(self, space: Space, strategy: Strategy, first: Iterable[Params] = ()) -> None:
-        self._space, self._strategy, self._first = space, strategy, iter(first)
+        self._space = space
+        self._strategy = strategy
+        self._first = iter(first)
         self._seen: set[str] = set()
 
     def next(self) -> dict[str, Any] | None:

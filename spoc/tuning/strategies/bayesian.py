@@ -23,7 +23,8 @@ _PENDING_PER_QUICK_PICK = 4
 
 def _encode(values: Sequence[Any]) -> list[tuple[Matrix, float]]:
     """A parameter's features, each with its first weight: position, being a power of two, and identity."""
-    count, parts = len(values), []
+    count = len(values)
+    parts = []
     if count > 2 and all(isinstance(value, int | float) for value in values):
         parts.append((np.argsort(np.argsort(values))[:, None] / (count - 1), 0.5))
         powers = [value > 0 and math.log2(value) % 1 == 0 for value in values]
@@ -38,7 +39,8 @@ def _encode(values: Sequence[Any]) -> list[tuple[Matrix, float]]:
 
 class BayesianSearch:
     def __init__(self, space: Space, seed: int, prior: Sequence[tuple[Params, float | None]]) -> None:
-        self._space, self._rng = space, random.Random(seed)
+        self._space = space
+        self._rng = random.Random(seed)
         self._scores: dict[Point, float] = {}
         self._pending: dict[Point, None] = {}
         self._neighbours: dict[Point, list[Point]] = {}

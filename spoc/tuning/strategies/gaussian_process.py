@@ -66,7 +66,9 @@ class GaussianProcess:
         self._groups = groups
         self._expected = np.log(np.append(first_weights, 0.01))  # the last is the noise
         self._logs = self._expected.copy()
-        self._momentum, self._power, self._steps = np.zeros_like(self._logs), np.zeros_like(self._logs), 0
+        self._momentum = np.zeros_like(self._logs)
+        self._power = np.zeros_like(self._logs)
+        self._steps = 0
 
     def _distances(self, left: Matrix, right: Matrix) -> Matrix:
         scale = np.exp(self._logs[self._groups] / 2)

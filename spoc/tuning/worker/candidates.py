@@ -35,14 +35,17 @@ class KernelHarness:
     is_foreign = False
 
     def __init__(self, device: Device, workload: KernelWorkload) -> None:
-        self._device, self._workload = device, workload
+        self._device = device
+        self._workload = workload
         self._buffers = GuardedBuffers(device, workload)
         self.overrun = self._buffers.overrun
         # Also those that earlier candidates wrote, since macros can change which are const.
         self._written: set[int] = {at for at, value in enumerate(workload.args) if isinstance(value, Output)}
 
     def load(self, candidate: Compiled) -> Runnable:
-        device, buffers, plan = self._device, self._buffers, candidate.plan
+        device = self._device
+        buffers = self._buffers
+        plan = candidate.plan
         texts = plan.texts(device.info.language)
         kernels = tuple(
             Kernel(device, name, binary, text) for (text, name), binary in zip(texts, candidate.binaries, strict=True)
@@ -54,7 +57,8 @@ class KernelHarness:
             if isinstance(arg, Slot) and use is Use.WRITE
         }
         self._written |= set(self._workload.expected or ())
-        loaded, written = LoadedPlan(plan, kernels), sorted(self._written)
+        loaded = LoadedPlan(plan, kernels)
+        written = sorted(self._written)
         outputs = [at for at in written if isinstance(self._workload.args[at], Output)]
         checked = [*self._workload.expected, *outputs] if self._workload.expected else written
         changed = [at for at in written if not isinstance(self._workload.args[at], Output)]

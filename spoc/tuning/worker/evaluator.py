@@ -45,7 +45,9 @@ class Evaluator:
     """Its public methods are the worker's commands. `watch` sets how long the parent bears silence."""
 
     def __init__(self, device: Device, cache_dir: Path, watch: Callable[[float | None], None]) -> None:
-        self._device, self._cache_dir, self._watch = device, cache_dir, watch
+        self._device = device
+        self._cache_dir = cache_dir
+        self._watch = watch
         self._expected: Expected | None = None
         self._accepted: frozenset[object] = frozenset()
         self._runs = 0
@@ -75,7 +77,8 @@ class Evaluator:
             raise self._failure_for(error) from None
 
     def _use(self, workload: Workload) -> None:
-        self._expected, self._tolerance = workload.expected, workload.tolerance
+        self._expected = workload.expected
+        self._tolerance = workload.tolerance
         self._accepted = frozenset()
         self._harness: Any
         if isinstance(workload, KernelWorkload):
@@ -118,7 +121,8 @@ class Evaluator:
             self._watch(options.timeout_secs + sum(map(_compile_allowance, candidates)))
             with open_session(self._device, "event", _FLUSH_ELEMENT_BYTES) as session:
                 samplers = [self._sampler(session, runnable, options) for runnable in runnables]
-                budget, session.was_asleep = Deadline(budget_ms), options.is_asleep
+                budget = Deadline(budget_ms)
+                session.was_asleep = options.is_asleep
                 warm_up(session, samplers, budget)
                 samples = interleave(samplers, 0.005, budget, min_rounds)
         except Exception as error:
@@ -207,7 +211,8 @@ class Evaluator:
             factor = _PRUNE_RATIOS.get(len(samples))
             return bool(options.leader_ms and factor and min(s.ms for s in samples) > factor * options.leader_ms)
 
-        first, settling = sampler.take(), Deadline(_CPU_SETTLING_TIMEOUT_MS)
+        first = sampler.take()
+        settling = Deadline(_CPU_SETTLING_TIMEOUT_MS)
         while self._may_lack_cores(first, options) and not settling.has_passed:
             first = sampler.take()
         # One short sample can be an interruption, so a second must agree.

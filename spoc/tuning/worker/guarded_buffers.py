@@ -21,7 +21,8 @@ _GUARD_BYTES = 16 << 10
 class _Guarded:
     def __init__(self, device: Device, value: NDArray[Any] | Output, offset: int, seed: int) -> None:
         self._value = value
-        dtype, start = np.dtype(value.dtype), _GUARD_BYTES + offset
+        dtype = np.dtype(value.dtype)
+        start = _GUARD_BYTES + offset
         num_bytes = int(np.prod(value.shape)) * dtype.itemsize
         whole = empty(device, start + num_bytes + _GUARD_BYTES, "uint8")
         self.buffer = view_at(whole, start, value.shape, dtype)

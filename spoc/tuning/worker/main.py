@@ -37,7 +37,8 @@ def _watch_parent(parent: int) -> None:
 
 
 def main(device_id: str, device_name: str, cache_dir: str) -> None:
-    source, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    source = os.fdopen(os.dup(0), "rb")
+    answers = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # a kernel's printf must not land among the answers
     if sys.platform != "win32":

@@ -59,7 +59,8 @@ class DaskChannel:
 
     def close(self) -> None:
         with self._lock:
-            self._is_closed, tasks = True, list(self._tasks)
+            self._is_closed = True
+            tasks = list(self._tasks)
         if tasks:
             with contextlib.suppress(Exception):
                 self._client.cancel(tasks)

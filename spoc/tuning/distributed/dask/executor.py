@@ -20,7 +20,8 @@ _CLOSE_TIMEOUT_SECS = 10
 class DaskExecutor:
     """An `Executor` that passes each call on to a local one inside a Dask worker."""
 
-    lookahead, compiles_while_timing = 1, False  # until it is ready
+    lookahead = 1  # until it is ready
+    compiles_while_timing = False
 
     def __init__(
         self, client: Any, address: str, name: str, device_id: str, spec: ExecutorSpec, neighbours: int
