@@ -41,14 +41,18 @@ def _next_power_of_two(size: int) -> int:
 
 
 def _trait(value: Any) -> Hashable:
-    """What decides an argument's launch."""
+    """The properties of an argument that decide which launch a call uses."""
     if is_array(value):
         return str(value.dtype), tuple(value.shape), str(getattr(value, "device", "")), getattr(value, "_token", None)
     return "real" if isinstance(value, float | np.floating) else repr(value)
 
 
 class Autotuned:
-    """A kernel that tunes itself, from `autotune`. Call it with the kernel's arguments."""
+    """A kernel that tunes itself on the first call with each kind of arguments. `autotune` makes one.
+
+    Call it with the kernel's arguments, and optionally `stream=`. Arrays must be on the device. The call queues the
+    launch, and does not wait for it.
+    """
 
     def __init__(
         self, describe: Callable[[Sequence[Any]], ProblemSpec], bucket: Callable[[int], Any] | None, tuner: Any
@@ -116,7 +120,10 @@ class Autotuned:
     def _winner_of_bucket(
         self, engine: Engine, problem: ProblemSpec, bucket: Callable[[int], Any], stream: Any
     ) -> Params | None:
-        """A winner for sizes near these, if it is also right for these. It may need `n % 256 == 0`, say."""
+        """A stored winner for sizes in the same bucket, if it passes a check at these sizes.
+
+        The check is needed because a winner may rely on its size, such as on `n % 256 == 0`.
+        """
 
         def bucketed(arguments: str) -> str:
             return re.sub(r"\b\d+\b", lambda size: str(bucket(int(size[0]))), arguments)
@@ -148,12 +155,30 @@ def autotune(
     tuner: KernelTuner | None = None,
     **options: Any,
 ) -> Autotuned:
-    """A kernel that is tuned, on copies of the arguments, on the first call for each key.
+    """Makes a kernel that tunes itself, on copies of its arguments, the first time that it gets each kind of them.
 
-    The key is the buffers' shapes and dtypes, and the whole numbers' values. With `buckets`, sizes that
-    round up to the same power of two (or that a function maps alike) share a winner, once it has passed
-    its check at the new size. `grid`, `block` and `constraints` can read the kernel's arguments by name.
-    `options` are `Problem`'s; `expected` must be a function of the arguments.
+    Two calls share a winner if their buffers have the same shapes and dtypes, and their other arguments the same
+    values. Floating-point arguments are the exception: a new value does not tune again, so `grid`, `block` and
+    `constraints` cannot read them. Winners are stored, so later processes do not tune again.
+
+    Args:
+        source: The kernel's source, as for `compile_kernel`.
+        name: The name of the kernel's function.
+        params: The values to try for each parameter. The kernel sees each parameter as a macro.
+        grid: The number of blocks, as for `Problem`. It can read the kernel's arguments by name.
+        block: The number of threads in a block, in the same forms.
+        constraints: Conditions that a candidate must meet, as for `Problem`.
+        buckets: If true, sizes that round up to the same power of two share a winner, once it has passed a check at the
+            new size. A function of a size groups the sizes for which it returns the same.
+        tuner: Supplies the device, the budget and the store. By default, the device of the arguments is used with a
+            default `TuningConfig`.
+        **options: Any of `Problem`'s `expected`, `rtol`, `atol`, `outputs`, `default`, `shared_bytes`, `defines`,
+            `include_dirs`, `objective`, `key` and `compiler_options`. Here `expected` must be a function of the
+            arguments.
+
+    Returns:
+        A function of the kernel's arguments. A call raises `TuningError` if no candidate works, and `UnsupportedError`
+            if it would have to tune while a CUDA graph is being captured.
     """
     if not isinstance(tuner, KernelTuner | None):
         raise ArgumentTypeError(f"tuner must be a KernelTuner, not {type(tuner).__name__}.")
@@ -177,7 +202,7 @@ def autotune(
         raise ArgumentError("For autotune, expected must be a function of the arguments, since they differ by call.")
     if not isinstance(params, Mapping):
         raise ArgumentTypeError(f'params must be a dict such as {{"BLOCK": [64, 128]}}, not {params!r}.')
-    # Iterators would be spent by the first key.
+    # Iterators are listed now, since each new kind of arguments reads them again.
     values = {key: list(v) if hasattr(v, "__next__") else v for key, v in params.items()}
     rules = constraint_list(constraints)
 

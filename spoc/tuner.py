@@ -1,4 +1,4 @@
-"""`KernelTuner`: the front over tuning and the built-in operations."""
+"""`KernelTuner`: the public interface for tuning kernels and built-in operations."""
 
 from __future__ import annotations
 
@@ -44,33 +44,42 @@ ProgressOption = bool | Callable[[Progress], None]
 
 @frozen(kw_only=True)
 class PlatformInfo:
-    """Read from the device, or measured on first use."""
+    """A device's limits and measured peaks, from `KernelTuner.platform_info`.
+
+    `backend`, `device_name`, `compute_units`, `warp_size` and `max_threads_per_block` are as the driver reports them.
+    """
 
     backend: str
     device_name: str
     compute_units: int
     total_memory: int
-    """Bytes."""
+    """The device's memory, in bytes."""
     memory_bandwidth: float
-    """GB/s, measured."""
+    """The measured peak bandwidth, in GB/s."""
     peak_tflops: float
-    """float32, measured."""
+    """The measured peak rate of float32 arithmetic, in TFLOP/s."""
     cache_sizes: tuple[int, ...]
-    """Bytes, for the data caches that the drivers report, nearest first."""
+    """The sizes in bytes of the data caches that the drivers report, nearest first."""
     warp_size: int
     max_threads_per_block: int
 
 
 @frozen(kw_only=True)
 class TuningStatistics:
-    """The first three describe the whole store; the rest, this tuner."""
+    """Counts of what a store holds and of what one tuner has done, from `KernelTuner.get_statistics`."""
 
     total_cached_configs: int
+    """The number of finished results in the store, for all devices."""
     backends_covered: list[str]
+    """The backends that have a finished result in the store."""
     operations_tuned: list[Operation]
+    """The built-in operations that have a finished result in the store."""
     trials_run: int
+    """The number of trials that this tuner has run."""
     cache_hits: int
+    """The number of requests that this tuner has answered from the store."""
     tuning_time_secs: float
+    """The time that this tuner has spent on tuning runs, including starting their workers."""
 
 
 @frozen
@@ -82,9 +91,14 @@ class _Cluster:
 
 
 class KernelTuner:
-    """Tunes kernels and built-in operations on its device, or with `devices=` or `cluster=` on many.
+    """Tunes kernels and built-in operations, and keeps the results in a store on disk.
 
-    `device` is as for `get_device`. Threads can share a tuner, and processes can share its store.
+    It tunes on its own device, or on many if a method is given `devices=` or `cluster=`. Threads can share a tuner, and
+    processes can share its store.
+
+    Args:
+        config: The budgets and the store's folder. By default, `TuningConfig()`.
+        device: A device, its id or a backend's name, as for `get_device`. By default, the default device.
     """
 
     def __init__(self, config: TuningConfig | None = None, *, device: Device | str | None = None) -> None:
@@ -95,7 +109,7 @@ class KernelTuner:
 
     @property
     def config(self) -> TuningConfig:
-        """Its budgets, and the folder of its store."""
+        """The budgets of its tuning runs, and the folder of its store."""
         return self._engine.config
 
     @config.setter
@@ -104,7 +118,7 @@ class KernelTuner:
 
     @property
     def device(self) -> Device:
-        """Its own device. A tuner from `for_cluster` looks for one only when this is read."""
+        """The device that it tunes on. A tuner from `for_cluster` looks for one only when this is read."""
         return self._engine.device
 
     @device.setter
@@ -113,14 +127,24 @@ class KernelTuner:
 
     @classmethod
     def for_backend(cls, backend: Backend | str | Device, config: TuningConfig | None = None) -> Self:
-        """For a backend's best device, or for one given by id or as an object. It never falls back."""
+        """Makes a tuner for a backend's best device, or for a device given by its id or as an object.
+
+        Raises:
+            UnavailableError: The backend has no working device. Another backend is never used in its place.
+        """
         if backend is None:
             raise ArgumentTypeError("for_backend needs a backend. For the default device, use KernelTuner(config).")
         return cls(config, device=backend)
 
     @classmethod
     def for_cluster(cls, cluster: Any, config: TuningConfig | None = None, *, device: str | None = None) -> Self:
-        """Tunes on a Dask cluster, and needs no device here. `device` is a backend or an id on the workers."""
+        """Makes a tuner that tunes on a Dask cluster, and needs no device on this machine.
+
+        Args:
+            cluster: A Dask client or cluster, a scheduler's address, or the path of a scheduler file.
+            config: The budgets and the store's folder. The store is on this machine.
+            device: The backend or device id that each Dask worker uses, unless its own `$SPOC_DEVICE` names one.
+        """
         if cluster is None:
             raise ArgumentTypeError("for_cluster needs a Dask client or a scheduler's address.")
         if not isinstance(device, str | None):
@@ -138,11 +162,30 @@ class KernelTuner:
         devices: Devices | None = None,
         cluster: Any = None,
     ) -> TuningResult:
-        """The stored answer if there is one; otherwise it searches, or resumes a search.
+        """Finds a problem's fastest correct candidate.
 
-        `retune=True` searches further. `strategy` is "model", "random", "exhaustive" or a `Strategy`'s
-        class. `prior` holds (params, ms) from elsewhere, as a warm start. `progress=True` draws a bar.
-        `devices` are several of this machine's, or "all"; `cluster` is a Dask client or a scheduler's address.
+        A stored result is returned if there is one, and an interrupted search is resumed.
+
+        Args:
+            problem: What to tune.
+            retune: Searches further even if a result is stored, and tries candidates that crashed or timed out again.
+            strategy: How the next candidate is chosen: "model", "random", "exhaustive", or a class that follows
+                `spoc.tuning.Strategy`.
+            prior: Pairs of parameters and milliseconds from elsewhere, which guide the "model" strategy. A time of None
+                is a failure.
+            progress: True draws a live bar. A function is called with a `spoc.tuning.Progress` after each trial.
+            devices: Several of this machine's devices to share the trials among: a list of devices or ids, or text such
+                as "cuda:all" or "all".
+            cluster: A Dask cluster to tune on, as for `for_cluster`. It cannot be given together with `devices`.
+
+        Returns:
+            The winner and every trial. With several kinds of device, its `by_device` has the result for each.
+
+        Raises:
+            TuningError: No candidate works. The message has an example of each kind of failure.
+            ArgumentError: The space is empty, or a constraint or the objective cannot be evaluated.
+            UnsupportedError: It would have to tune while a CUDA graph is being captured.
+            UnavailableError: A device or the cluster cannot be used.
         """
         request = TuneRequest(problem=spec_of(problem), retune=retune, strategy=strategy, prior=list(prior or ()))
         return tune_everywhere(self, request, request.problem.tunable.name, progress, devices, cluster)[0].result
@@ -159,7 +202,10 @@ class KernelTuner:
         devices: Devices | None = None,
         cluster: Any = None,
     ) -> KernelParams:
-        """Tunes `spoc.ops.matmul` for an (m, k) by (k, n) product."""
+        """Tunes `spoc.ops.matmul` for the product of an (m, k) matrix and a (k, n) one.
+
+        The other arguments and the result are as for `tune_operation`.
+        """
         return self.tune_operation(
             Operation.MATMUL, (m, n, k), dtype, retune=retune, progress=progress, devices=devices, cluster=cluster
         )
@@ -175,7 +221,23 @@ class KernelTuner:
         devices: Devices | None = None,
         cluster: Any = None,
     ) -> KernelParams:
-        """Tunes one of `spoc.ops`. docs/operations.md gives each operation's `input_shape`."""
+        """Tunes one of `spoc.ops` for a shape, and stores the winner for later calls of that shape.
+
+        `retune`, `progress`, `devices` and `cluster` are as for `tune`.
+
+        Args:
+            operation: An `Operation`, or its name.
+            input_shape: The sizes to tune for. Each member of `Operation` says which it takes.
+            dtype: The operands' type: float16, bfloat16, float32 or float64.
+
+        Returns:
+            The winner's parameters, launch sizes and time.
+
+        Raises:
+            ArgumentError: The operation is unknown, or the shape does not suit it.
+            OutOfMemoryError: The operands do not fit on the device.
+            TuningError: No candidate works.
+        """
 
         def request_for(device: DeviceDescription) -> TuneRequest:
             return TuneRequest(problem=problem_for(device, operation, input_shape, dtype), retune=retune)
@@ -198,9 +260,19 @@ class KernelTuner:
         devices: Devices | None = None,
         cluster: Any = None,
     ) -> SuiteResult:
-        """Tunes each row of a CSV file, and exports the results, by default to `<name>.tuned.json` beside it.
+        """Tunes each operation and shape that a CSV file lists, and exports the results.
 
-        `dtype` is for rows that give none. A row that fails does not stop the others: see each entry's `error`.
+        A row that fails does not stop the others: see each entry's `error`. `retune`, `strategy`, `progress`, `devices`
+        and `cluster` are as for `tune`.
+
+        Args:
+            path: The file. Its columns are `operation`, `shape` and optionally `dtype`, as in
+                `matmul,1024x1024x512,float32`.
+            export: Where the results go, for `import_cache`. By default, `<name>.tuned.json` beside the file.
+            dtype: The type for rows that give none.
+
+        Raises:
+            ArgumentError: A row cannot be understood, or the export cannot be written. This is checked before tuning.
         """
         path = as_path(path)
         spellings = {spelling: name for name, d in definitions().items() for spelling in (name, d.function.__name__)}
@@ -225,7 +297,7 @@ class KernelTuner:
             return tune_rows(self._engine, source, rows, request_for, target, announce)
 
     def _open_device_source(self, devices: Devices | None, cluster: Any) -> DeviceSource | None:
-        """None if the tuner's own device is to be used alone."""
+        """Opens the devices that `devices=` or `cluster=` names. None means the tuner's own device alone."""
         if devices is None and cluster is None and self._cluster is None:
             return None
         refuse_in_a_worker()
@@ -263,6 +335,7 @@ class KernelTuner:
         return exports.import_runs(self._engine.store, Path(path))
 
     def platform_info(self) -> PlatformInfo:
+        """Describes the tuner's device. The first call measures its peak bandwidth and arithmetic rate."""
         device = self.device
         info = self.device.info
         return PlatformInfo(
@@ -278,6 +351,7 @@ class KernelTuner:
         )
 
     def get_statistics(self) -> TuningStatistics:
+        """Counts the store's results, and this tuner's trials and hits."""
         finished = [run for run in self._engine.store.runs() if run.finalists]
         backends = sorted({run.backend for run in finished})
         counts = self._engine.counts

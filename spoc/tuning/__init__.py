@@ -1,4 +1,4 @@
-"""Finds the fastest correct way to compile and launch a kernel. It knows no operation."""
+"""Finds the fastest correct way to compile and launch a kernel. Nothing here is specific to a built-in operation."""
 
 from spoc.tuning import formats
 from spoc.tuning.config import TuningConfig

@@ -1,4 +1,4 @@
-"""Runs a blocking call beside its caller."""
+"""Runs a blocking call on a thread of its own."""
 
 import contextvars
 import threading
@@ -10,7 +10,10 @@ T = TypeVar("T")
 
 
 def in_background(function: Callable[..., T], *args: Any) -> Future[T]:
-    """Not an executor: its threads are joined at exit, and a call to a machine that has vanished may never end."""
+    """Calls a function on a new daemon thread, and returns the future of its result.
+
+    A thread pool would not do: its threads are joined at exit, and a call to a lost machine may never end.
+    """
     future: Future[T] = Future()
 
     def run() -> None:

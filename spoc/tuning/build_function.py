@@ -18,6 +18,7 @@ from spoc.tuning.device_lock import IN_WORKER, POOLED
 
 
 def pickle_build(build: Any) -> bytes:
+    """Pickles a `build` function with all that it closes over, including buffers and Triton's kernels."""
     import cloudpickle
 
     # One copy of each allocation, so that its views still share memory in the worker.
@@ -54,7 +55,7 @@ def _jit_again(function: Any) -> Any:
 
 
 def _device_here(device_id: str) -> Device:
-    """Among many devices, each worker puts the buffers on its own."""
+    """The device that a pickled one stands for. In a run on many devices, that is the worker's own."""
     return get_device(None if os.environ.get(IN_WORKER) == POOLED else device_id)
 
 

@@ -21,21 +21,32 @@ def _folder(value: str | os.PathLike[str] | None) -> Path:
 
 @frozen
 class TuningConfig:
+    """The settings of a tuner: how much tuning may cost, and where its results are stored."""
+
     enable_tuning: bool = True
-    """If off, nothing is searched: the stored winner serves, else the default."""
+    """If false, nothing is searched. The stored winner is used, or the default candidate if there is none."""
     warmup_iterations: int = 3
+    """The number of runs of each candidate before its samples are taken."""
     benchmark_iterations: int = 10
-    """Samples of each candidate. Clear losers stop sooner."""
+    """The number of timed runs of each candidate. One that is clearly slower than the best gets fewer."""
     max_tuning_time_secs: float = 10.0
-    """From the first trial on. The default candidate is always tried."""
+    """The time budget of a run. It starts at the first trial, and includes timing the finalists.
+
+    The default candidate is always tried.
+    """
     min_improvement_threshold: float = 0.05
-    """The gain needed to replace the default: 0.05 is 1.05 times as fast."""
+    """How much faster than the default a candidate must be to replace it: 0.05 means 1.05 times as fast."""
     cache_dir: Path = field(default=None, converter=_folder)
-    """By default `$SPOC_CACHE_DIR`, else the user's cache folder."""
+    """The folder of the store and of compiled kernels. By default `$SPOC_CACHE_DIR`, else the user's cache folder."""
     max_trials: int | None = None
+    """The most candidates to try. None sets no limit."""
     trial_timeout_secs: float | None = None
-    """For one run of a candidate. By default 60 s, and once one works 50 times its time, but 2 s at least."""
+    """The time limit for one run of a candidate, not counting compiling.
+
+    If None, it is 60 s until a candidate has worked. After that it is 50 times the best time, but at least 2 s.
+    """
     seed: int = 0
+    """The strategy's random seed. Given the same times and number of cores, one seed tries the same candidates."""
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.enable_tuning, bool):

@@ -19,9 +19,12 @@ class DeviceDescription:
     backend: str
     info: DeviceInfo
     key: str
-    """The store's key for this kind of device: hardware, driver and compiler. Only equal kinds pool their times."""
+    """The store's key for this kind of device: its hardware, driver and compiler.
+
+    Times are compared only between devices with the same key.
+    """
     flags: frozenset[Flag]
-    """Those that its compiler has."""
+    """The flags that its compiler supports."""
 
 
 def digest(data: object) -> str:

@@ -18,11 +18,11 @@ from spoc.tuning.records import Progress
 
 IN_WORKER = "SPOC_IN_WORKER"
 POOLED = "pooled"
-"""Its value in a worker whose device need not be the caller's."""
+"""The value of that environment variable in a run on many devices, where a worker's device may not be the caller's."""
 
 
 def refuse_in_a_worker() -> None:
-    if os.environ.get(IN_WORKER):  # its own parent holds the lock
+    if os.environ.get(IN_WORKER):  # it would wait for ever for the lock that its parent holds
         raise TuningError("A candidate cannot itself start tuning. Call its autotuned kernels once beforehand.")
 
 
@@ -37,7 +37,7 @@ def _lock_of(device: Device) -> filelock.BaseFileLock:
 
 @contextlib.contextmanager
 def exclusive_use(device: Device, report: Callable[[Progress], None]) -> Iterator[None]:
-    """One run at a time on a piece of hardware, over all of this user's threads and processes."""
+    """Holds a device's lock, so that only one of this user's tuning runs uses its hardware at a time."""
     refuse_in_a_worker()
     lock = _lock_of(device)
     try:

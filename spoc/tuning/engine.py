@@ -54,7 +54,7 @@ class TuneRequest:
     stream: Any = None
     """The caller's stream. Nothing is tuned while it captures a graph."""
     recheck: bool = True
-    """Whether a stored winner must pass again if it was checked against other values."""
+    """Whether to check a stored winner again if the expected values have changed."""
     workload: Callable[[], Workload] = Factory(
         lambda self: functools.cache(self.problem.tunable.workload), takes_self=True
     )
@@ -85,14 +85,17 @@ class Engine:
 
     @functools.cached_property
     def device(self) -> Device:
-        """Its own device. If none was given it is found only when needed, since a cluster's caller may have none."""
+        """The engine's own device.
+
+        If none was given it is found on first use, since a cluster's caller may have none.
+        """
         return get_device()
 
     def local_pool(self) -> LocalPool:
         return LocalPool(self.device, self.config.cache_dir)
 
     def tune(self, request: TuneRequest, pool: ExecutorPool | None = None) -> TuningResult:
-        """The stored result if one still holds, and otherwise a new one. With no pool, on its own device."""
+        """Returns the stored result if it is still valid, and otherwise tunes. With no pool, it uses its own device."""
         pool, problem, tunable = pool or self.local_pool(), request.problem, request.problem.tunable
         strategy_factory(request.strategy)  # a wrong name is refused on a hit too
         wanted = describe_run(pool.device, problem)
@@ -118,7 +121,10 @@ class Engine:
             return self._run(request, pool, wanted, stored_winner_failed)
 
     def stored_params(self, problem: ProblemSpec, *, is_logged: bool = True) -> dict[str, Any] | None:
-        """The stored winner, for callers that will not tune. Another driver's on this hardware beats a default."""
+        """The stored winner's parameters, or None, for callers that will not tune.
+
+        A winner from another driver on the same hardware counts, since it is likely to be better than the default.
+        """
         wanted = describe_run(describe(self.device), problem)
         run = winners.finished_run(self.store, problem, wanted, any_driver=True)
         if is_logged and is_logging():
@@ -142,7 +148,7 @@ class Engine:
         strategy = strategy_factory(request.strategy)(problem.space, config.seed, prior)
         resumes = config.enable_tuning and not stored_winner_failed
         earlier = winners.resumable_trials(store, problem, wanted) if resumes else []
-        if request.retune:  # these may have been the machine's fault, or the time limit's
+        if request.retune:  # the machine or the time limit may have caused these failures
             earlier = [trial for trial in earlier if trial.status not in (TrialStatus.TIMEOUT, TrialStatus.CRASHED)]
         max_new_trials = self._max_new_trials(request, len(earlier))
         # While a finished run is searched further, its winner stays in the store.
@@ -191,7 +197,10 @@ class Engine:
         return winners.winning_params(run, self.config.min_improvement_threshold)
 
     def _stored_winner_passes(self, request: TuneRequest, pool: ExecutorPool, wanted: StoredRun) -> bool:
-        """Arrays' values are no part of the key, so the reference may have been corrected since."""
+        """Checks the stored winner against the expected values, if they differ from those that it was tuned with.
+
+        Arrays' values are not part of the store's key, so the user may have corrected them since.
+        """
         finished = self._finished_run(request.problem, wanted)
         run = finished or winners.same_run(self.store, wanted)
         if run is None or run.reference == wanted.reference:
@@ -255,7 +264,7 @@ def _title(run: StoredRun) -> str:
 
 
 def engine_of(tuner: Any) -> Engine:
-    """The engine of a `tuner=` argument. `KernelTuner` lies in a higher layer, and is known by having one."""
+    """The engine of a `tuner=` argument. `KernelTuner` is in a higher layer, so it cannot be imported here."""
     if not isinstance(engine := getattr(tuner, "_engine", None), Engine):
         raise ArgumentTypeError(f"tuner must be a KernelTuner, not {type(tuner).__name__}.")
     return engine

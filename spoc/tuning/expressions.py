@@ -17,10 +17,12 @@ MAX_CHARACTERS = 10_000
 MAX_NESTING = 50
 MAX_BITS = 128
 MAX_ITEMS = 100_000
-"""In all the lists that one evaluation builds or walks."""
+"""The most items in all the lists that one evaluation builds or walks."""
 
 
 class _Scope:
+    """The state of one evaluation: the names' values, and how many more list items it may handle."""
+
     __slots__ = ("items_left", "loop_variables", "values")
 
     def __init__(self, values: Mapping[str, Any]) -> None:
@@ -29,6 +31,7 @@ class _Scope:
         self.loop_variables: dict[str, Any] = {}
 
     def admit(self, value: Any) -> Any:
+        """Returns the value, after checking its size against the limits."""
         if type(value) is int and value.bit_length() > MAX_BITS:
             raise OverflowError(f"a number has more than {MAX_BITS} bits")
         if isinstance(value, list | tuple | range | str):
@@ -57,7 +60,7 @@ def _power(base: Any, exponent: Any) -> Any:
 
 
 def _on_numbers(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Python would also repeat lists and format text, which can take any amount of memory."""
+    """Limits an operator to numbers. Python would also repeat lists and format text, which can exhaust memory."""
 
     def apply(left: Any, right: Any) -> Any:
         if not isinstance(left, int | float) or not isinstance(right, int | float):
@@ -104,9 +107,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 class Expression:
-    """Arithmetic, comparisons, `and`, `or`, `not`, `x if c else y`, lists and a few functions.
+    """A parsed expression in a safe subset of Python, which is called with the values of its names.
 
-    Each call gives the values of `known_names`. `constants` are fixed, and known names hide them.
+    It may use arithmetic, comparisons, `and`, `or`, `not`, `x if c else y`, lists and a few functions. Each call gives
+    the values of `known_names`. `constants` have fixed values, and a known name hides a constant.
     """
 
     _operators: ClassVar[Mapping[type, Callable[..., Any]]] = _OPERATORS

@@ -12,7 +12,7 @@ from spoc.tuning.storage.database import Finalist
 from spoc.tuning.storage.keys import launch_digest
 
 _MAX_FINALISTS = 5
-# Equal code at another address differs by about this much.
+# A smaller lead is a tie: the same code at another address can differ in time by this fraction.
 _MIN_LEAD = 0.02
 _SHARE_OF_BUDGET = 0.1
 _FINAL_SECS = (0.25, 1.0)
@@ -30,12 +30,12 @@ def finals_secs(config: TuningConfig) -> float:
 
 
 def min_rounds(budget_ms: float, round_ms: float) -> int:
-    """Enough for a test of significance, unless that would take over twice the budget."""
+    """The fewest rounds to time: enough for a significance test, unless that would take over twice the budget."""
     return min(max(int(2 * budget_ms / round_ms), 1), _ROUNDS)
 
 
 def choose_finalists(problem: ProblemSpec, trials: Iterable[Trial]) -> list[Trial]:
-    """The best few that are close to the leader, and the default if it works. The leader comes first."""
+    """The best few trials that are close to the best one, and the default if it works. The best comes first."""
     ranked = sorted((trial for trial in trials if trial.score is not None), key=score_of)
     best = score_of(ranked[0])
 

@@ -66,7 +66,7 @@ class RanOnWrongDevice(TuningError):
 
 @frozen(kw_only=True)
 class TrialOptions:
-    """How a worker is to run one trial. The parent works them out anew from the trials so far."""
+    """How a worker is to run one trial. The parent works these out anew from the trials so far."""
 
     warmups: int
     samples: int

@@ -17,12 +17,18 @@ _ROWS = 5
 
 @frozen(kw_only=True, slots=False)
 class TuningResult(Displayed):
+    """What `KernelTuner.tune` returns: the winner, and every trial. Printing it shows a table."""
+
     best: Trial
+    """The winner. It is the default unless another candidate beat that by `min_improvement_threshold`."""
     default: Trial
+    """The trial of the default candidate, which may have failed."""
     ties: tuple[Trial, ...]
-    """The other finalists that could not be told from the best."""
+    """The other finalists that are within 2% of the winner, or too noisy to tell from it."""
     trials: tuple[Trial, ...] = field(repr=False)
+    """Every trial in the order tried, including failures and the trials of earlier runs that were resumed."""
     from_cache: bool
+    """Whether the result came from the store, with no new search."""
     verified: bool
     """False if there was no reference, and candidates were only compared with each other."""
     _load: Callable[[], Callable[..., Any]] = field(repr=False, eq=False)
@@ -31,13 +37,17 @@ class TuningResult(Displayed):
     by_device: "dict[str, TuningResult]" = field(factory=dict, repr=False, eq=False)
     """With `devices=` or `cluster=`: the result for each kind of device."""
     workers: dict[str, int] = field(factory=dict, repr=False, eq=False)
-    """With either: how many of this call's trials each device or worker of this kind ran."""
+    """With `devices=` or `cluster=`: how many of this call's trials each device or Dask worker of this kind ran."""
     left_out: dict[str, str] = field(factory=dict, repr=False, eq=False)
-    """With either: the workers and kinds of device that could not serve, each with the reason."""
+    """With `devices=` or `cluster=`: the devices and Dask workers that could not be used, each with the reason."""
 
     @functools.cached_property
     def kernel(self) -> Callable[..., Any]:
-        """The winner, compiled, with its grid and block: call it with the kernel's arguments."""
+        """The winner, compiled, with its grid and block: call it with the kernel's arguments.
+
+        For a problem with `build`, it is what `build` returns for the winner. It is loaded on first use, which raises
+        `UnsupportedError` if this process has no device of the kind that it was tuned on.
+        """
         return self._load()
 
     def __str__(self) -> str:

@@ -134,7 +134,7 @@ class TuningRun:
         return self._scheduler.run_on_one(candidates, time_them, lambda name: self._report_progress("finals", name))
 
     def _retry_each_finalist(self, candidates: list[Params]) -> tuple[Finalist, ...]:
-        """One of them fails only now and then. Each is tried alone again, in the hope of seeing which."""
+        """Tries each finalist alone after the finals have failed, to find the one that fails only now and then."""
 
         def try_each(state: ExecutorState) -> list[Outcome]:
             return [self._scheduler.trial(state, params, self._options_for(state)) for params in candidates]

@@ -46,7 +46,7 @@ class ExecutorState:
     waiting: list[Params] = Factory(list)
     running: tuple[Params, Future[Outcome]] | None = None
     is_in_batch: bool = False
-    """From a batch's first trial to its last, for an executor that does not compile while it times."""
+    """True from a batch's first trial to its last. It matters for an executor that cannot compile while it times."""
     last_timed: float = -math.inf
     has_reference: bool = False
 
@@ -113,7 +113,7 @@ class Scheduler:
 
     @property
     def owes_trials(self) -> bool:
-        """Some are tried even past the budget: the first, which is the default, and any that a lost executor ran."""
+        """Whether a trial must run even past the budget: the default's, or one that a lost executor was running."""
         return bool(self._owed)
 
     @property
@@ -122,12 +122,12 @@ class Scheduler:
 
     @property
     def secs_at_work(self) -> float:
-        """Since the first trial began, without the time in which no executor was there."""
+        """The time since the first trial began, less any time in which there was no executor."""
         return max(time.monotonic() - self._first_trial_at, 0)
 
     @property
     def _lacks_reference(self) -> bool:
-        """With no expected values, the first candidate that runs supplies them, and there can be only one first."""
+        """Whether the first candidate to run must still supply the expected values. Until then, trials run singly."""
         return not self._tunable.is_verified and self._first_ok is None
 
     # The steps of a search, in the order in which `TuningRun.search` takes them.
@@ -171,7 +171,7 @@ class Scheduler:
                 return  # proposing takes time, and a device may be idle
 
     def wait(self) -> None:
-        """Until a call to an executor ends, or it is time to look for executors that came or went."""
+        """Waits until a call to an executor ends, or it is time to look for executors that came or went."""
         self._changed.wait(_POLL_SECS)
 
     def drop_waiting(self) -> None:
@@ -191,7 +191,10 @@ class Scheduler:
         step: Callable[[ExecutorState], T],
         announce: Callable[[str], None] = lambda _: None,
     ) -> T:
-        """Waits for a step at one executor, with these candidates compiled. If that is lost, another starts over."""
+        """Runs `step` on one executor with these candidates compiled, and waits for its result.
+
+        If that executor is lost, another starts over.
+        """
         keys = set(map(params_key, candidates))
         while True:
             self._refresh(may_add=not self.ready_executors)
@@ -211,7 +214,7 @@ class Scheduler:
                 self._discard(state, error)
 
     def trial(self, state: ExecutorState, params: Params, options: TrialOptions) -> Outcome:
-        """One trial of a candidate that is being prepared. It blocks, so only a step calls it."""
+        """Runs one trial, after waiting for the candidate's compile. It blocks, so it is called in the background."""
         try:
             state.prepared[params_key(params)].result()
             timing = state.executor.trial(params_key(params), options)
@@ -263,7 +266,7 @@ class Scheduler:
             yield from self._take_back(self._lost.pop())
 
     def _take_back(self, state: ExecutorState) -> Iterator[FinishedTrial]:
-        """Returns a lost executor's candidates to the queue, but for one that has cost too many executors."""
+        """Returns a lost executor's candidates to the queue. One that was running at too many losses fails."""
         self._returned.extendleft(reversed(state.waiting))
         if state.running is None:
             return

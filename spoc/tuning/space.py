@@ -25,11 +25,14 @@ _MAX_STEPS_TO_FIND_ONE = 300_000
 
 
 class _Undecided(BaseException):
-    """Not an Exception, so that a constraint's own `except` lets it through."""
+    """Raised when a constraint reads a parameter that is not chosen yet, or a walk runs out of steps.
+
+    It is not an `Exception`, so that a constraint's own `except` lets it through.
+    """
 
 
 class _Partial(Mapping[str, Any]):
-    """The parameters chosen so far. A function that reads only these can reject all that follow."""
+    """The parameters chosen so far. A constraint that fails on these alone rules out every way to complete them."""
 
     def __init__(self, chosen: dict[str, Any]) -> None:
         self._chosen = chosen
@@ -93,11 +96,15 @@ def _order(value: Any) -> tuple[bool, Any]:
 
 
 class Space:
-    """Values for each parameter, and constraints on their combinations.
+    """The candidates to search: values for each parameter, and constraints on their combinations.
 
-    A constraint is an expression, or a function of the dict of parameters. `constants` are further names
-    that constraints can read. A `Strategy` may work with points: a point is a combination as a tuple, which
-    holds the position of each parameter's value.
+    It supports `in` and iteration, over dicts of parameters. A `Strategy` may also work with points: a point is a tuple
+    with the position of each parameter's value in that parameter's list.
+
+    Args:
+        params: The values of each parameter: numbers or text.
+        constraints: One or more expressions, or functions of the dict of parameters, that must all be true.
+        constants: Further values that constraints can read by name.
     """
 
     def __init__(
@@ -123,7 +130,7 @@ class Space:
 
     @classmethod
     def from_rows(cls, rows: Iterable[Params]) -> Space:
-        """Exactly these combinations, each a dict with the same names."""
+        """Makes a space of exactly these combinations, each a dict with the same names."""
         listed = list(rows)
         if not listed:
             raise ArgumentError("The space is empty: there are no rows. Give one or more.")
@@ -139,7 +146,7 @@ class Space:
         return space
 
     def expression(self, text: str) -> Expression:
-        """An expression over the parameters and the constants that are plain numbers or text."""
+        """Parses an expression that can read the parameters, and the constants that are numbers or text."""
         plain = [name for name, value in self._constants.items() if isinstance(value, int | float | str)]
         return Expression(text, [*self._names, *plain])
 
@@ -192,7 +199,7 @@ class Space:
         return f"number {self._constraints.index(constraint) + 1} (a function)"
 
     def _walk(self, rng: random.Random | None, max_steps: float) -> Iterator[Point]:
-        """Depth first, dropping a branch as soon as a constraint can be seen to fail."""
+        """Yields valid points depth first, and drops a branch as soon as a constraint can be seen to fail."""
         chosen = {name: value for name, value in self._constants.items() if name not in self.params}
         partial = _Partial(chosen)
         steps = itertools.count()
@@ -239,7 +246,7 @@ class Space:
         """A valid point, at random. None if about `max_steps` choices of a value led to none."""
         if self.points is not None:
             return rng.choice(self.points) if self.points else None
-        # Many short walks, since one bad early choice can hide a vast dead end.
+        # Many short walks, since one bad early choice can lead to a large branch with no valid point.
         per_walk = _MAX_STEPS_PER_SAMPLE + sum(map(len, self._values))
         for _ in range(max(max_steps // per_walk, 1)):
             try:
@@ -250,7 +257,10 @@ class Space:
 
     @functools.cached_property
     def first_point(self) -> Point:
-        """The first valid point; any valid point if the first lies too deep."""
+        """The first valid point, or a random valid one if finding the first would take too long.
+
+        It raises `ArgumentError` if none is found.
+        """
         if self._rows is not None:
             return next(iter(self._rows))
         try:
@@ -283,7 +293,7 @@ def constraint_texts(space: Space) -> list[str | None]:
 
 
 def _shuffled(count: int, rng: random.Random) -> Iterator[int]:
-    """A random order whose cost depends on how much of it is used."""
+    """Yields `range(count)` in random order, at a cost that depends only on how much of it is used."""
     moved: dict[int, int] = {}
     for taken in range(count):
         pick = rng.randrange(taken, count)

@@ -1,7 +1,7 @@
-"""Tunes some problems on each kind of device that a source offers.
+"""Tunes several problems on each kind of available device.
 
-A free device takes the next problem, since a search learns most when it runs alone. When none is left, it joins
-the smallest group of its kind.
+A free device takes the next problem, since a search learns most when it runs one trial at a time. When no problem is
+left, the device joins the smallest group that is tuning on its kind.
 """
 
 import concurrent.futures
@@ -83,7 +83,10 @@ class Dispatcher(Generic[Task]):
         return len(self._tasks) * len(self._kinds)
 
     def results(self) -> Generator[TaskResult[Task], None, None]:
-        """One for each task and kind, as they end. Close the iterator, to end those still running."""
+        """Yields a result for each task and kind of device, as they end.
+
+        Closing the iterator ends those still running.
+        """
         try:
             while True:
                 self._changed.clear()
@@ -143,6 +146,7 @@ class Dispatcher(Generic[Task]):
             yield TaskResult(job.task, job.kind.label, job.kind.device, result)
 
     def _give_up(self, entries: Sequence[DeviceEntry]) -> Iterator[TaskResult[Task]]:
+        """Fails the tasks that no device can run, and those of a kind whose devices have all been lost."""
         for key, kind in self._kinds.items():
             jobs = [job for job in self._jobs if job.kind is kind]
             theirs = {entry for entry in entries if entry.device.key == key}
@@ -161,6 +165,7 @@ class Dispatcher(Generic[Task]):
                     yield TaskResult(kind.pending.popleft(), kind.label, kind.device, error)
 
     def _place(self, entry: DeviceEntry, entries: Sequence[DeviceEntry]) -> None:
+        """Gives a free device the next task, or adds it to a running one, unless it would disturb another's times."""
         kind = self._kinds[entry.device.key]
         in_the_way = [job for job in self._jobs if any(map(entry.disturbs, job.group.entries))]
         of_its_kind = sorted((job for job in self._jobs if job.kind is kind), key=lambda job: len(job.group.entries))

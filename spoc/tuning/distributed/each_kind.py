@@ -1,4 +1,4 @@
-"""One problem, tuned on each kind of device that a source offers."""
+"""Tunes one problem on each kind of available device."""
 
 import contextlib
 import threading
@@ -34,6 +34,7 @@ class Tuned(NamedTuple):
 
 
 def tune_on_group(engine: Engine, request: TuneRequest, group: DeviceGroup) -> TuningResult:
+    """Tunes on a group of devices of one kind, and counts the trials that each of them runs."""
     workers: Counter[str] = Counter()
 
     def report(progress: Progress) -> None:
@@ -47,7 +48,10 @@ def tune_on_group(engine: Engine, request: TuneRequest, group: DeviceGroup) -> T
 
 
 def tune_each_kind(engine: Engine, source: DeviceSource, request_for: RequestFor, preferred: str | None) -> list[Tuned]:
-    """One result for each kind, with the `preferred` key first and CPUs last. The first also holds the others."""
+    """Returns a result for each kind of device, with the one whose key is `preferred` first and CPUs last.
+
+    The first result also holds the others, in `by_device`.
+    """
     problems: dict[str, ProblemSpec] = {}
 
     def tune(_: None, group: DeviceGroup) -> TuningResult:

@@ -20,7 +20,7 @@ _CLOSE_TIMEOUT_SECS = 10.0
 
 
 class DeviceGroup:
-    """The `ExecutorPool` of a run on many devices. The dispatcher's thread adds and removes them meanwhile."""
+    """The `ExecutorPool` of a run on many devices. The dispatcher's thread adds and removes devices during the run."""
 
     has_one_executor = False
 
@@ -28,7 +28,7 @@ class DeviceGroup:
         self.device = device
         self.label = label
         self.unfit: dict[DeviceEntry, str] = {}
-        """Those that cannot serve this problem, each with the reason."""
+        """The devices that cannot run this problem, each with the reason."""
         self._lock = threading.Lock()
         self._neighbours: dict[DeviceEntry, int] = {}
         self._executors: dict[DeviceEntry, Executor] = {}
@@ -54,7 +54,7 @@ class DeviceGroup:
                 in_background(executor.close)
 
     def end(self, error: BaseException) -> None:
-        """Makes its run raise."""
+        """Ends the group's tuning run, by making it raise this error."""
         self._ending = error
 
     # For the run.
@@ -93,7 +93,7 @@ class DeviceGroup:
         if entry:
             reason = str(error) or repr(error)
             log(f"Lost the executor on {entry.name}. {reason}")
-            # It may be a death that Dask has not yet noticed, or it may pass. So the device is tried a few times.
+            # The Dask worker may have died, or the fault may be brief. So the device is tried a few times.
             self._losses[entry] += 1
             if not isinstance(error, ExecutorLost) or self._losses[entry] >= _MAX_LOSSES:
                 self.unfit = self.unfit | {entry: reason}

@@ -26,7 +26,7 @@ def _named(name: str | Device) -> list[Device]:
     if index != "all":
         return [get_device(name)]
     working = [device for device in candidates_for(backend) if fault_of(device) is None] if backend else list_devices()
-    return working or [get_device(backend or None)]  # which says why there is none
+    return working or [get_device(backend or None)]  # this raises an error that says why there is none
 
 
 def choose_devices(devices: Devices) -> list[Device]:

@@ -27,15 +27,19 @@ RowRequest = Callable[[SuiteRow, DeviceDescription], TuneRequest]
 
 @frozen(kw_only=True)
 class SuiteEntry:
-    """One row of a suite on one kind of device. It has a result, or else an error."""
+    """The outcome of one row of a suite on one kind of device. `operation`, `shape` and `dtype` are the row's."""
 
     line: int
+    """The row's line in the file, counted from 1."""
     operation: str
     shape: tuple[int, ...]
     dtype: str
     device: str
+    """The kind of device, by its name and backend."""
     result: TuningResult | None
+    """The result of tuning, or None if it failed."""
     error: str = ""
+    """Why tuning failed. Empty if it did not."""
 
 
 @frozen(kw_only=True)
@@ -43,15 +47,17 @@ class SuiteResult:
     """What `KernelTuner.tune_suite` returns: an entry for each row and kind of device, and the export."""
 
     entries: tuple[SuiteEntry, ...]
-    """In the file's order."""
+    """The outcomes, in the order of the file's rows."""
     left_out: dict[str, str]
+    """The devices and Dask workers that could not be used, each with the reason."""
     export: Path | None
-    """None if no row could be tuned."""
+    """The file that the results were exported to. None if no row could be tuned."""
     exported: int
+    """The number of results in that file."""
 
 
 def check_export(path: Path) -> None:
-    """Call it before tuning, which can take long. Only an earlier export may be replaced."""
+    """Refuses a path that cannot be written, or that holds anything but an earlier export."""
     check_output_paths({"the export": path})
     if os.path.isfile(path) and path.stat().st_size:
         try:
@@ -63,7 +69,7 @@ def check_export(path: Path) -> None:
 
 
 def check_rows(path: Path, rows: Sequence[SuiteRow], source: DeviceSource, request_for: RowRequest) -> None:
-    """A row is bad if it makes sense on no device. One that only does not fit fails later, and alone."""
+    """Refuses rows that are invalid on every device. A row that is only too large fails later, and alone."""
     devices = {entry.device.key: entry.device for entry in source.entries()}.values()
 
     def fault(row: SuiteRow) -> str:
@@ -91,7 +97,10 @@ def tune_rows(
     export: Path,
     announce: Callable[[SuiteEntry, int], None],
 ) -> SuiteResult:
-    """`announce` is given each entry as it ends, and the number of entries to expect."""
+    """Tunes every row on each kind of device, and exports the results.
+
+    `announce` is given each entry as it ends, and the number of entries to expect.
+    """
     wanted: list[StoredRun] = []
     locks: dict[tuple[str, str], threading.Lock] = {}
 
@@ -126,7 +135,10 @@ def tune_rows(
 
 
 def _runs_to_ship(store: Store, wanted: Sequence[StoredRun]) -> list[StoredRun]:
-    """Also the stored results of devices that are absent today, so that runs on several clusters add up."""
+    """The latest stored result of each row on each kind of device.
+
+    Devices that are absent now are included, so that the results of several clusters add up.
+    """
     keys = {run.key for run in wanted}
     cases = {(run.operation, run.arguments) for run in wanted}
     stored = [run for run in store.runs() if run.finalists and (run.operation, run.arguments) in cases]

@@ -13,13 +13,13 @@ from spoc.tuning.messages import TrialOptions, TrialTiming, Workload
 
 @frozen(kw_only=True, eq=False, slots=False)
 class ExecutorSpec:
-    """What an executor is opened for."""
+    """What an executor needs to know of a run when it is opened."""
 
     workload: Callable[[], Workload]
-    """A function, so that workers can start while a slow reference is worked out."""
+    """Returns the workload. It is a function so that workers can start while a slow reference is worked out."""
     is_function: bool
     candidates: float
-    """The most that will be tried. It bounds the number of workers."""
+    """The most candidates that will be tried. It bounds the number of workers."""
     is_check_only: bool = False
     """Whether `check` is all that will be called, which needs one worker and no timer."""
 

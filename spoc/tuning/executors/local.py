@@ -30,7 +30,7 @@ def usable_cores() -> frozenset[int]:
 
 
 class _WorkerSlot:
-    """A place for a worker, filled again after it dies."""
+    """Holds one worker, and starts another in its place after it dies."""
 
     def __init__(self, executor: "KernelExecutor") -> None:
         self._executor = executor
@@ -49,6 +49,7 @@ class _WorkerSlot:
             return self.worker
 
     def set_up(self) -> WorkerProcess:
+        """Returns a running worker that has the current workload."""
         worker = self.start()
         workload = self._executor.workload()
         if self._workload is not workload:
@@ -60,7 +61,8 @@ class _WorkerSlot:
         return worker
 
     def call(self, get_worker: Callable[[], WorkerProcess], name: str, *args: Any) -> Any:
-        # A batch system that ends a job kills its processes in any order, so the first such death blames nobody.
+        # A kill from outside is not the candidate's fault, so the call is tried once more. A batch system that ends a
+        # job may kill a worker before its parent.
         with contextlib.suppress(WorkerKilled):
             return self._call_once(get_worker(), name, *args)
         return self._call_once(get_worker(), name, *args)
@@ -75,6 +77,10 @@ class _WorkerSlot:
             raise
 
     def run(self, name: str, *args: Any) -> Any:
+        """Runs a command that needs the workload.
+
+        If a trial's outputs became the reference, the executor keeps them.
+        """
         result = self.call(self.set_up, name, *args)
         if isinstance(result, TrialTiming) and result.reference is not None:
             self._workload = self._executor.adopt_reference(result)
@@ -186,13 +192,13 @@ class KernelExecutor:
             self._is_closed = True
             workers = [slot.worker for slot in (*self._slots, self._timing_slot) if slot.worker]
         for worker in workers:
-            worker.kill()  # all first, since each takes a while to let go of its device
+            worker.kill()  # all are killed before any is waited for, since each takes a while to release its device
         for worker in workers:
             worker.stop()
 
 
 class FunctionExecutor(KernelExecutor):
-    """The `Executor` for functions. What `build` returns cannot travel, so the worker that builds it also times it."""
+    """The `Executor` for functions. What `build` returns cannot be pickled, so one worker both builds and times it."""
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -214,9 +220,10 @@ class FunctionExecutor(KernelExecutor):
 def local_executor(
     device: Device, cache_dir: Path, spec: ExecutorSpec, neighbours: int = 1, is_pooled: bool = False
 ) -> Executor:
-    """`neighbours` executors share this process's cores, itself included.
+    """Makes the executor for a device of this machine.
 
-    One that `is_pooled` with others locks the hardware for each step. Otherwise its caller holds that lock.
+    `neighbours` is how many executors share this process's cores, including this one. If `is_pooled`, the run has other
+    executors, and this one locks the hardware for each step. Otherwise its caller holds that lock.
     """
     kind = FunctionExecutor if spec.is_function else KernelExecutor
     return kind(device, cache_dir, spec, neighbours, is_pooled)

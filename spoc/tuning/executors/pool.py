@@ -14,7 +14,7 @@ from spoc.tuning.records import Progress
 
 
 class ExecutorPool(Protocol):
-    """Executors at devices of one kind, whose times can therefore be compared. They may come and go."""
+    """The executors of one run, which may come and go. Their devices are of one kind, so their times compare."""
 
     device: DeviceDescription
     has_one_executor: bool
@@ -27,13 +27,13 @@ class ExecutorPool(Protocol):
         """Keeps other runs off the device, unless its executors do so themselves."""
 
     def open(self, spec: ExecutorSpec) -> contextlib.AbstractContextManager[None]:
-        """Executors exist inside this block."""
+        """Opens the executors for a `with` block, and closes them after it."""
 
     def executors(self) -> Sequence[Executor]:
-        """Those that are there now. It raises if the run cannot go on."""
+        """The executors that are available now. It raises if the run cannot go on."""
 
     def discard(self, executor: Executor, error: BaseException) -> None:
-        """Takes out one that has failed. It raises the error if no other can take its place."""
+        """Removes an executor that has failed. It raises the error if no other can take its place."""
 
 
 class LocalPool:

@@ -27,7 +27,7 @@ _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     "from spoc.tuning.worker.main import main; main(*sys.argv[2:])"
 )
-# For all but running a candidate: starting, compiling, loading and checking.
+# The time limit for starting, compiling, loading and checking. Running a candidate has its own.
 _COMMAND_TIMEOUT_SECS = 300.0
 # How much of the end of a lost worker's output is kept.
 _OUTPUT_IN_A_TRIAL, _OUTPUT_IN_THE_LOG = 600, 8000
@@ -36,7 +36,7 @@ _SENT_FROM_OUTSIDE = {getattr(signal, name, None) for name in ("SIGKILL", "SIGTE
 
 
 class WorkerKilled(TrialFailed):
-    """Another process ended the worker, which a kernel's fault does not do."""
+    """A worker was ended by a signal from another process, so the candidate is probably not at fault."""
 
 
 class WorkerProcess:
@@ -75,7 +75,7 @@ class WorkerProcess:
 
     def call(self, name: str, *args: Any) -> Any:
         """Runs one of `Evaluator`'s methods. A crash or a time-out is a `TrialFailed`, and ends the worker."""
-        with contextlib.suppress(OSError, ValueError):  # if it is dead, its last answer says so
+        with contextlib.suppress(OSError, ValueError):  # if the worker is dead, the loop below finds out
             pipe = cast(IO[bytes], self._process.stdin)
             pickle.dump((name, args), pipe, pickle.HIGHEST_PROTOCOL)
             pipe.flush()
@@ -110,7 +110,10 @@ class WorkerProcess:
         self._process.kill()
 
     def stop(self, why: str = "") -> None:
-        """Returns once the process is gone, and its kernel with it. With `why`, or if it had died, that is logged."""
+        """Kills the worker, and waits until it and its kernel are gone.
+
+        The loss is logged if `why` is given, or if the worker had already died.
+        """
         with self._stopping:
             if self._was_stopped:
                 why = ""

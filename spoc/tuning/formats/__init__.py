@@ -1,4 +1,7 @@
-"""Problems and results as files: spoc's TOML, T1, T4 and Kernel Tuner's caches. See docs/problem-files.md."""
+"""Reads and writes problems and results as files: spoc's TOML, T1, T4 and Kernel Tuner's caches.
+
+See docs/problem-files.md for the formats.
+"""
 
 from spoc.tuning.formats.loading import load_problem
 from spoc.tuning.formats.problem_file import ProblemFile

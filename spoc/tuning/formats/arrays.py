@@ -21,12 +21,12 @@ _MAX_AXES = 8
 
 
 def _unary(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """NumPy would take a second argument as the place for its result."""
+    """Limits a NumPy function to one argument. It would take a second as the place for its result."""
     return lambda values: function(values)
 
 
 class Formula(Expression):
-    """Arithmetic on whole arrays, as in NumPy."""
+    """An expression over whole arrays, evaluated as in NumPy."""
 
     _syntax = (ast.Constant, ast.Name, ast.UnaryOp, ast.BinOp, ast.Call)
     _allowed = "numbers, names, + - * / // % ** @"
@@ -57,7 +57,7 @@ class Formula(Expression):
 
 
 def computed(text: str, shape: tuple[int, ...], values: Mapping[str, Any]) -> NDArray[Any]:
-    """In 64 bits. `i` is each element's position in memory."""
+    """Evaluates a formula to an array, in 64-bit arithmetic. In it, `i` is each element's position in memory."""
     formula = Formula(text, [*values, "i"])
     used = {name: _widened(values[name]) for name in formula.names & values.keys()}
     if "i" in formula.names - values.keys():
@@ -92,7 +92,7 @@ def checked_shape(sizes: Sequence[Any], dtype: np.dtype[Any]) -> tuple[int, ...]
 
 
 def converted(values: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Rounds real numbers to fit, but never changes a whole one."""
+    """Converts values to a dtype. Real numbers are rounded, and a whole number that would change is refused."""
     given = np.asarray(values)
     if given.dtype.kind in "biuf" or given.dtype == dtype:
         with np.errstate(all="ignore"):
@@ -103,7 +103,7 @@ def converted(values: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def random_array(shape: tuple[int, ...], dtype: np.dtype[Any], seed: int, top: float | None = None) -> NDArray[Any]:
-    """From 0 up to `top`: by default 1, and for whole numbers 100."""
+    """Uniform random values from 0 up to `top`, which is by default 1 for real numbers and 100 for whole ones."""
     rng = np.random.default_rng(seed)
     if top is not None and not 0 <= converted(top, dtype) < math.inf:
         raise ArgumentError(f"Random values run from 0 up, so they cannot end at {top}. Use a positive number.")
@@ -134,7 +134,7 @@ def read_raw(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArra
 
 
 def fingerprint(values: Iterable[Any]) -> str:
-    """For the store's key, so that a file with other values is tuned again."""
+    """A digest of arrays' contents for the store's key, so that a file with other values is tuned again."""
     digest = hashlib.sha256()
     for value in values:
         digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)

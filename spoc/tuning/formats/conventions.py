@@ -16,7 +16,7 @@ GRID_NAMES = ("grid_size_x", "grid_size_y", "grid_size_z")
 
 
 def size_function(label: str, size: Any, names: Collection[str], constants: Mapping[str, Any]) -> PerCandidate:
-    """From a number, an expression or a function of the parameters. Fractions are dropped."""
+    """Turns a number, an expression or a function into a function of the parameters. Fractions are dropped."""
     if isinstance(size, str):
         size = Expression(size, names, constants)
     elif not callable(size) and not isinstance(size, numbers.Real):
@@ -38,7 +38,7 @@ def _listed(value: Any) -> list[Any]:
 def grid_function(
     problem_size: Any, divisors: Sequence[Any], names: Collection[str], constants: Mapping[str, Any]
 ) -> PerCandidate:
-    """Per axis, the problem's size over the product of that axis's divisors, rounded up."""
+    """Makes the function that gives the grid: on each axis, the problem's size over its divisors, rounded up."""
 
     def axes_of(sizes: Any) -> list[PerCandidate]:
         if not 1 <= len(listed := _listed(sizes)) <= 3:
@@ -67,7 +67,7 @@ def standard_macros(grid: PerCandidate, block: PerCandidate, block_names: Sequen
 
 
 def strategy_named(name: str) -> str:
-    """spoc has one guided search, which stands in for all of Kernel Tuner's and KTT's."""
+    """spoc's strategy for a name of Kernel Tuner's or KTT's. "model" stands in for all their guided searches."""
     if name.lower() in ("brute_force", "deterministic", "exhaustive"):
         return "exhaustive"
     return "random" if name.lower() in ("random_sample", "random") else "model"

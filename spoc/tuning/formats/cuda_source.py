@@ -1,4 +1,4 @@
-"""What other tuners do to CUDA source per candidate, written once into the source. Lines keep their numbers."""
+"""Rewrites a CUDA source once, to do what other tuners do to it for each candidate. Lines keep their numbers."""
 
 import re
 from collections.abc import Iterable, Mapping

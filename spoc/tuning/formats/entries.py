@@ -17,7 +17,7 @@ _ERRORS = {
 
 
 def error_status(value: Any) -> TrialStatus | None:
-    """For one of Kernel Tuner's names of errors."""
+    """The status for one of Kernel Tuner's error names, or None if the value is not one."""
     return _ERRORS.get(value) if isinstance(value, str) else None
 
 

@@ -11,7 +11,15 @@ from spoc.tuning.formats.toml_problem import toml_problem
 
 
 def load_problem(path: PathLike) -> ProblemFile:
-    """Reads a TOML or T1 file. The paths in it start from its folder. Nothing in it runs on the host."""
+    """Reads a problem from a TOML or T1 file.
+
+    Paths in the file start from its folder. Its expressions are parsed, and never run as Python.
+
+    Raises:
+        ArgumentError: The file cannot be read or is not valid. The message names the place.
+        UnsupportedError: It uses a part of T1 that spoc lacks.
+        FormatVersionError: It is in a newer version of its format.
+    """
     path = as_path(path)
     text = read_text(path)
     if text.lstrip().startswith("{") or path.suffix.lower() == ".json":

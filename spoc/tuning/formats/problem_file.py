@@ -8,7 +8,11 @@ from spoc.tuning.problems.problem import Problem, spec_of
 
 @frozen(kw_only=True)
 class ProblemFile:
-    """A problem, and how its file asks to search it. None where the file does not say."""
+    """A problem that was read from a file, with the file's search settings.
+
+    Pass `problem` and `strategy` to `KernelTuner.tune`, and `max_tuning_time_secs` and `max_trials` to `TuningConfig`.
+    A setting is None if the file does not give it.
+    """
 
     problem: Problem
     strategy: str | None = None
@@ -17,6 +21,6 @@ class ProblemFile:
 
 
 def check_default_launch(problem: Problem) -> None:
-    """Shows an empty space or an unusable size while the file can still be named."""
+    """Works out the default's launch now, so that an empty space or a bad size is reported with the file's name."""
     if isinstance(tunable := spec_of(problem).tunable, UserKernel):
         tunable.launch(problem.default)

@@ -22,7 +22,7 @@ def read_results(path: PathLike) -> list[Trial]:
 
 
 def open_results(path: Path) -> Table:
-    """An interrupted run leaves a cache open, and perhaps half of its last line."""
+    """Parses a results file, mending a cache that an interrupted run left unclosed or with half a last line."""
     text = read_text(path)
     whole_lines = text.rstrip().rpartition("\n")[0]
     with contextlib.suppress(ValueError, RecursionError):

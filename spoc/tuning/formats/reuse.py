@@ -1,4 +1,4 @@
-"""Uses recorded results: in place of a device, or as a head start."""
+"""Uses recorded results: in place of a device, or to guide a new search."""
 
 from collections.abc import Iterable
 
@@ -18,7 +18,11 @@ def replay(
     *,
     strategy: str | StrategyFactory = "model",
 ) -> list[Trial]:
-    """Searches recorded trials, with no device. Returns those that the strategy asked for, in its order."""
+    """Runs a search over recorded trials, with no device. Returns the trials that the strategy chose, in order.
+
+    `trials` are such as `read_results` returns. `budget`, `seed`, `prior` and `strategy` are as for
+    `spoc.tuning.search`.
+    """
     listed = list(trials) if isinstance(trials, Iterable) else [trials]
     if not all(isinstance(trial, Trial) for trial in listed):
         raise ArgumentTypeError("replay takes a list of trials, such as read_results(path) returns.")

@@ -18,7 +18,7 @@ def tidy(cell: str) -> str:
 
 
 def bare(word: str) -> str:
-    """So that `Layer Norm`, `layer_norm` and `LayerNorm` are one."""
+    """A word in lower case without separators, so that `Layer Norm`, `layer_norm` and `LayerNorm` are equal."""
     return re.sub(r"[\W_]", "", word.lower())
 
 
@@ -38,7 +38,7 @@ def read_dtype(cell: str) -> str:
 
 
 def read_size(text: str) -> int:
-    """A size is whole, so `1,024` and `1.024` both group thousands."""
+    """Reads one size. Sizes are whole numbers, so the marks in `1,024` and `1.024` both separate thousands."""
     if re.fullmatch(r"\d{1,3}[.,]000", text):
         raise ArgumentError(f"{text!r} could be {text[:-4]} or {text[:-4]}000. Write it with digits alone.")
     if scientific := re.fullmatch(r"([1-9])[.,]?(\d*)e\+?(\d\d?)", text):
@@ -60,7 +60,7 @@ def read_shape(cell: str) -> tuple[int, ...]:
         return tuple(read_size(part.strip()) for part in re.split(r"[x×*]", text))
     if text == cell and _GROUPED.fullmatch(text) and re.fullmatch(r"\d+([, ][1-9]\d\d)+", text):
         apart, together = re.sub(r"\D", "x", text), re.sub(r"\D", "", text)
-        if " " not in text:  # a spreadsheet writes 1128 so, and a person 1x128
+        if " " not in text:  # "1,128" may be a spreadsheet's 1128, or a person's 1x128
             raise ArgumentError(f"{text!r} could be {apart} or {together}. Write one of those.")
     elif text == cell and (_GROUPED.fullmatch(text) or re.fullmatch(r"\d+[.,]0+", text)):
         return (read_size(text),)

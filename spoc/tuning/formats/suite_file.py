@@ -29,6 +29,8 @@ _EXAMPLE = "Start it with the line operation,shape,dtype and give rows such as m
 
 @frozen
 class SuiteRow:
+    """One operation, shape and dtype to tune. Rows that differ only in their line are equal."""
+
     operation: str
     shape: tuple[int, ...]
     dtype: str
@@ -43,7 +45,7 @@ def bad_rows(path: Path, faults: Mapping[int, str]) -> ArgumentError:
 
 
 def read_suite(path: Path, operations: Mapping[str, str], default_dtype: str) -> list[SuiteRow]:
-    """Each distinct row once. `operations` maps each spelling to its operation."""
+    """Reads a suite's rows, without duplicates. `operations` maps each spelling to its operation."""
     text = read_text(path)
     if "\0" in text:
         raise ArgumentError(f"{path} is not text. If it is a workbook, save it as CSV.")
@@ -74,7 +76,7 @@ def _check_version(path: Path, text: str) -> None:
 
 
 def _records(path: Path, lines: Sequence[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each with the number of its first line."""
+    """Yields the cells of each CSV record, with the number of its first line."""
     rest = [re.sub(r'" +(?=[,;|]|$)', '"', line) + "\n" for line in lines[start:]]
     reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = start + 1
@@ -94,7 +96,7 @@ def _columns(cells: Sequence[str]) -> list[str]:
 
 
 def _find_table(path: Path, lines: Sequence[str]) -> tuple[int, str, list[str] | None]:
-    """Where it starts, its delimiter, and its header if it has one. Whatever is above it is a title."""
+    """Finds the table's first line, its delimiter, and its header if it has one. Lines above it are ignored."""
     splits = [
         (index, delimiter, list(map(tidy, next(csv.reader([line[:2000]], delimiter=delimiter, skipinitialspace=True)))))
         for index, line in enumerate(lines[:100])

@@ -31,6 +31,8 @@ _DEFAULT_THRESHOLD = 1e-4
 
 @define
 class Arguments:
+    """A T1 file's arguments: the values to pass, the arrays' positions by name, and constant and local memory."""
+
     values: list[Any] = Factory(list)
     array_positions: dict[str, int] = Factory(dict)
     symbols: dict[str, Any] = Factory(dict)
@@ -65,7 +67,7 @@ def read_arguments(entries: list[Table], constants: Mapping[str, Any], *, is_ker
 
 
 def _element(entry: Table) -> tuple[np.dtype[Any], int]:
-    """In T1, float16 is a vector of sixteen floats."""
+    """An argument's dtype and number of lanes. In T1, "float16" is a vector of sixteen floats."""
     name = entry.choice("Type", _TYPES)
     if real := re.fullmatch(r"(half|float|double)(\d*)", name):
         return np.dtype(_REALS[real[1]]), int(real[2] or 1)

@@ -32,7 +32,10 @@ _MS_PER_UNIT = {
 
 
 def write_t4(path: PathLike, results: TuningResult | Iterable[Trial]) -> None:
-    """Writes every trial, with the failures. An earlier file is replaced whole, or not at all."""
+    """Writes every trial of a result or a list, including failures, as a T4 file.
+
+    An earlier file is replaced whole, or not at all.
+    """
     given = results.trials if isinstance(results, TuningResult) else results
     trials: list[Any] = list(given) if isinstance(given, Iterable) else [given]
     if not all(isinstance(trial, Trial) for trial in trials):

@@ -40,7 +40,7 @@ class Table:
 
     @contextlib.contextmanager
     def at(self, key: str = "") -> Iterator[None]:
-        """Gives this place to errors from code that knows no files."""
+        """Adds the file's name and this key to any of spoc's errors that is raised inside the block."""
         try:
             yield
         except SpocError as error:
@@ -55,7 +55,7 @@ class Table:
                 raise self.error(key, f"There is no such key. {suggestion(key, known)}")
 
     def refuse_misspellings(self, known: Collection[str]) -> None:
-        """For formats that allow other keys."""
+        """Refuses only the unknown keys that are close to a known one, for formats that allow other keys."""
         for key in self.data:
             if key not in known and (near := nearest(key, known, 0.9)) and near not in self.data:
                 raise self.error(key, f"There is no such key. Did you mean {near!r}?")
@@ -77,7 +77,7 @@ class Table:
         return checked
 
     def items(self, key: str, *kinds: type, required: bool = False) -> list[Any]:
-        """A list, of which a lone item is the short form."""
+        """Reads a list. A single item counts as a list of one."""
         value = self.get(key, *kinds, list, default=_REQUIRED if required else [])
         if not isinstance(value, list):
             return [value]

@@ -138,7 +138,7 @@ def _defines(table: Table, params: Mapping[str, Any]) -> dict[str, Any]:
 def _arguments(
     entries: list[Table], constants: Mapping[str, Any], params: Mapping[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
-    """The values in order, and all that later expressions can name."""
+    """Returns the arguments' values in order, and every value that later expressions can use by name."""
     args: list[Any] = []
     named = dict(constants)
     for position, entry in enumerate(entries):

@@ -10,7 +10,7 @@ from spoc.compiler.pass_keys import PassConfigKey, checked_key, checked_value, i
 from spoc.errors import SpocWarning
 from spoc.tuning.space import Space
 
-# These only show what was compiled.
+# These only show what was compiled, so they cannot change a result.
 _OUTPUT_ONLY_KEYS = (
     PassConfigKey.CUDA_KERNELS_OUTPUT_DIR,
     PassConfigKey.TL_ENABLE_PTXAS_VERBOSE_OUTPUT,
@@ -37,7 +37,7 @@ def _digest(function: Callable[[str], str]) -> str:
 
 
 def described(context: PassContext) -> list[Any]:
-    """As JSON, for the key of a function that may compile anything. It is empty if nothing is set."""
+    """A context's options as JSON data, for the store's key of a `build` function. Empty if nothing is set."""
     return [
         [key, [_digest(function) for function in value or ()] if key is PassConfigKey.TIR_ADD_LOWER_PASS else value]
         for key, value in context.config.items()

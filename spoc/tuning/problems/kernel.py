@@ -57,7 +57,10 @@ def _plain(value: Any) -> Any:
 
 
 class AnyReal(float):
-    """An argument whose value stays out of the key, as a scale that differs by call. So no size may read it."""
+    """A floating-point argument whose value is left out of the store's key, such as a scale that differs by call.
+
+    Launch sizes and constraints therefore cannot read it.
+    """
 
 
 class TunedKernel:
@@ -189,7 +192,7 @@ class UserKernel:
         return {position: offset for position, offset in offsets.items() if offset}
 
     def launch(self, params: Params, backend: str | None = None) -> Launch:
-        """With no backend, only its sizes and macros are of use."""
+        """A candidate's launch. Without a backend, only its sizes and macros are meaningful."""
         values = WithExtras(params, self.named_args)
         try:
             grid, block, shared_bytes = (size(values) for size in self._sizes)
@@ -233,7 +236,8 @@ class UserKernel:
             is_bare = len(self._outputs) == 1 and hasattr(answer, "dtype")
             expected = self._by_position({self._outputs[0]: answer} if is_bare else answer)
         for position in self._outputs:
-            if sum(value is values[position] for value in values) == 1:  # else it is also read
+            # An array that is passed twice is also an input.
+            if sum(value is values[position] for value in values) == 1:
                 values[position] = Output(shape=values[position].shape, dtype=values[position].dtype)
         return KernelWorkload(args=tuple(values), expected=expected, tolerance=self._tolerance, offsets=self._offsets())
 
@@ -255,7 +259,7 @@ def _size_function(space: Space, size: Size) -> Callable[[Any], Any]:
 
 
 def _whole(size: Any) -> Any:
-    """`n / BLOCK` is a float, and will do where it is whole."""
+    """Turns floats with whole values, such as `n / BLOCK` gives, into ints."""
     if isinstance(size, list | tuple):
         return tuple(map(_whole, size))
     return int(size) if isinstance(size, float | np.floating) and float(size).is_integer() else size

@@ -21,9 +21,47 @@ from spoc.tuning.space import Constraint, Space, checked_default
 
 
 class Problem:
-    """A kernel, its arguments, and the parameters to choose. docs/tuning.md describes each argument.
+    """What to tune: a kernel, its arguments, and the values to try for its parameters.
 
-    With `build=` and `key=` in place of a source, it tunes any function: `build(params)` returns it.
+    Pass it to `KernelTuner.tune`. A kernel needs `source`, `name`, `grid` and `block`. To tune any other callable, such
+    as a Triton kernel, give `build` and `key` in their place.
+
+    `grid`, `block`, `shared_bytes` and each constraint may be an expression such as `"cdiv(n, BLOCK)"`, or a function
+    of the dict of parameters. Both can also read the kernel's arguments by name.
+
+    Args:
+        source: The kernel's source, as for `compile_kernel`.
+        name: The name of the kernel's function. With `build`, a name for the results.
+        args: The kernel's arguments: NumPy arrays (copied at once), buffers (read when tuning starts) and numbers.
+            Every trial starts from these values.
+        params: The values to try for each parameter. The kernel sees each parameter as a macro, except that one named
+            as a compile option, such as "tl.enable_fast_math", sets that option.
+        constraints: One or more conditions that a candidate must meet, such as `"BLOCK * EACH <= 1024"`.
+        grid: The number of blocks: a number, an expression or a function, or a list of up to three of these.
+        block: The number of threads in a block, in the same forms.
+        expected: What a correct candidate produces: a dict of arrays by argument position, or a function of the
+            arguments that returns one. With `build`, it is the outputs, or a function of no arguments that returns
+            them. If None, the first candidate that runs becomes the reference.
+        rtol: An element passes if it is within `atol + rtol * abs(expected)`. By default `rtol` is 1e-4 for float32,
+            1e-9 for float64, 0.01 for float16, 0.04 for bfloat16 and 0 for integers.
+        atol: By default, `rtol` times the median magnitude of the expected values.
+        outputs: The positions of write-only arguments. Before each trial they are filled with a marker value, such as
+            NaN, and the kernel must overwrite all of it.
+        default: The candidate that is tried first, and used when nothing is tuned. By default, the first valid one.
+        shared_bytes: The bytes of dynamic shared memory for each block.
+        defines: Further macros: a dict, or a function of the parameters that returns one.
+        include_dirs: Folders to search for the source's headers.
+        objective: What to minimise in place of the time: a function of a candidate's `Measurement` and, if it takes two
+            arguments, of its parameters.
+        build: A function of the parameters. It returns a function that launches the candidate and returns its outputs.
+            It is pickled and sent to the workers, with whatever it closes over.
+        key: Anything else that should keep stored results apart, made of text, numbers, lists and dicts. With `build`,
+            it must change whenever the code or the sizes do.
+        compiler_options: Flags for the device's compiler, the same for every candidate.
+
+    Raises:
+        ArgumentTypeError: A required argument is missing, or one has the wrong type.
+        ArgumentError: A value cannot be used, such as a bad expression or a default that breaks a constraint.
     """
 
     def __init__(

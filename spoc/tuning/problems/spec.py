@@ -21,23 +21,23 @@ class Tunable(Protocol):
 
     name: str
     operation: str
-    """Empty unless it is a built-in one."""
+    """The name of the built-in operation. Empty for a user's kernel or function."""
     is_verified: bool
     """Whether there is a reference. Otherwise the first candidate that runs becomes one."""
     is_function: bool
 
     @property
     def arguments(self) -> str:
-        """For people: shapes and types."""
+        """The arguments' shapes and types, as text for people."""
 
     def family(self, device: DeviceDescription) -> object:
-        """JSON data that is equal where results can guide each other: the code, but not the sizes."""
+        """JSON data for the code, without the sizes. Results with the same family guide each other's searches."""
 
     def identity(self) -> object:
-        """JSON data with all else that can change the answer."""
+        """JSON data for everything else that can change the winner."""
 
     def geometry(self, params: Params) -> object:
-        """JSON data on how a candidate is launched, where functions decide that."""
+        """JSON data for how a candidate is launched. It shows when a user's function for the sizes has changed."""
 
     def plan(self, device: DeviceDescription, params: Params) -> Any:
         """What a worker needs to compile and run one candidate."""
@@ -58,14 +58,14 @@ class ProblemSpec:
     first_candidates: Sequence[Params] = ()
     """These are tried before the strategy's. The first is the default."""
     objective: Callable[..., Any] | None = None
-    """None minimises the time."""
+    """The function to minimise. If None, the time is minimised."""
 
     @property
     def default(self) -> dict[str, Any]:
         return dict(self.first_candidates[0]) if self.first_candidates else self.space.params_of(self.space.first_point)
 
     def score(self, measurement: Measurement, params: Params) -> float:
-        """Lower is better."""
+        """A candidate's median time, or the value of the objective. Lower is better."""
         if self.objective is None:
             return measurement.median_ms
         try:

@@ -73,7 +73,7 @@ class StoredRun:
     reference: str
     default_params: dict[str, Any]
     finalists: tuple[Finalist, ...]
-    """Empty until the run has finished. Then the best comes first."""
+    """The finalists, the best first. Empty until the run has finished."""
     updated: float
 
     @property
@@ -150,7 +150,7 @@ class Store:
         return self._in_memory is None
 
     def runs(self, **equal: str) -> list[StoredRun]:
-        """The latest first. The names are columns, and come from spoc's own code."""
+        """The runs whose columns have these values, the latest first. The columns' names must not come from a user."""
         where = " AND ".join(["1", *(f"{column} = ?" for column in equal)])
         query = f"SELECT * FROM runs WHERE {where} ORDER BY updated DESC"
         return self._transact(lambda db: [_run_from(row) for row in db.execute(query, [*equal.values()])], write=False)
@@ -183,7 +183,7 @@ class Store:
             self._transact(remove, write=True)
 
     def flush(self) -> bool:
-        """Tries the disk again for results that only memory holds. Says whether all are on disk."""
+        """Tries again to write the results that only memory holds. Returns whether all are now on disk."""
         with self._lock:
             held = [(run, self.trials(run)) for run in self.runs()] if self._in_memory else []
             self._in_memory = None

@@ -32,7 +32,7 @@ def export_runs(store: Store, runs: Iterable[StoredRun], path: Path) -> int:
 
 
 def import_runs(store: Store, path: Path, device_name: str | None = None) -> int:
-    """Nothing is added unless the whole file is sound."""
+    """Adds an export's runs unless the store has newer ones, and returns how many. A damaged file adds nothing."""
     results = [(run, trials) for run, trials in read_export(path) if device_name in (None, run.device_name)]
     latest = {run.key: run.updated for run in store.runs() if run.finalists}
     newer = [(run, trials) for run, trials in results if run.updated > latest.get(run.key, -math.inf)]

@@ -26,12 +26,15 @@ def reference_digest(workload: Workload) -> str:
 def _objective_on(problem: ProblemSpec, example: Measurement, params: Params) -> str:
     try:
         return f"{problem.score(example, params):.9g}"
-    except Exception as error:  # the example is made up, and may be one that it need not handle
+    except Exception as error:  # the measurement is made up, so the objective may not accept it
         return type(error).__name__
 
 
 def _behaviour(problem: ProblemSpec) -> object:
-    """Functions cannot be hashed, since they close over anything. What they return can."""
+    """What the problem's functions return on a sample of the space.
+
+    This stands in for a hash of the functions, which could close over anything.
+    """
     space = problem.space
     rng = random.Random(0)
     points = [tuple(int(rng.random() * len(values)) for values in space.params.values()) for _ in range(_PROBES)]

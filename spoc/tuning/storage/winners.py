@@ -12,7 +12,7 @@ _RUNS_IN_A_PRIOR = 4
 
 
 def chosen_finalist(run: StoredRun, threshold: float) -> int:
-    """The winner's position: the best's, unless it gains too little over the default."""
+    """The winner's position among the finalists: the first, unless that gains too little over the default."""
     best = run.finalists[0].score
     for position, finalist in enumerate(run.finalists):
         if finalist.params == run.default_params and finalist.score - best < threshold * abs(best):

@@ -16,19 +16,28 @@ Prior: TypeAlias = Sequence[tuple[Params, float | None]]
 
 
 class Strategy(Protocol):
-    """Made by calling `make(space, seed, prior)`. Several proposals can be waiting for their scores."""
+    """The protocol of a search strategy, which chooses the next candidate to try.
+
+    Pass the class as `strategy=`. It is called with `(space, seed, prior)`, where `prior` holds pairs of parameters and
+    scores from elsewhere. Several proposals can be waiting for their scores at once.
+    """
 
     def propose(self) -> Params | None:
-        """A valid combination; None if there are no more. One that was tried before is skipped."""
+        """Returns a valid candidate, or None if there are no more. One that was tried before is skipped."""
 
     def observe(self, params: Params, score: float | None) -> None:
-        """Lower is better, and None is a failure. Also told of candidates that it did not propose."""
+        """Takes a candidate's score: lower is better, and None is a failure.
+
+        It is also called for candidates that the strategy did not propose, such as the default.
+        """
 
 
 StrategyFactory: TypeAlias = Callable[[Space, int, Prior], Strategy]
 
 
 class ExhaustiveSearch:
+    """The "exhaustive" strategy: every valid candidate, in order."""
+
     def __init__(self, space: Space, seed: int, prior: Prior) -> None:
         self._remaining = iter(space)
 
@@ -40,6 +49,8 @@ class ExhaustiveSearch:
 
 
 class RandomSearch(ExhaustiveSearch):
+    """The "random" strategy: valid candidates in random order."""
+
     def __init__(self, space: Space, seed: int, prior: Prior) -> None:
         rng = random.Random(seed)
         listed = space.points
@@ -66,7 +77,7 @@ def strategy_factory(strategy: str | StrategyFactory) -> StrategyFactory:
 
 
 class Proposals:
-    """Some first choices, then a strategy's; never one twice."""
+    """The sequence of candidates to try: some fixed ones first, and then a strategy's. None comes twice."""
 
     def __init__(self, space: Space, strategy: Strategy, first: Iterable[Params] = ()) -> None:
         self._space = space
@@ -100,9 +111,18 @@ def search(
     *,
     strategy: str | StrategyFactory = "model",
 ) -> Trial:
-    """A strategy alone, with no device. Returns the best of at most `budget` distinct evaluations.
+    """Minimises any function over a space, with one of the tuner's strategies and no device.
 
-    `objective(params)` gives milliseconds, or None for a failure.
+    Args:
+        space: The candidates.
+        objective: A function of the parameters that returns a score, such as milliseconds, or None for a failure.
+        budget: The most candidates to evaluate. No candidate is evaluated twice.
+        seed: The strategy's random seed.
+        prior: Pairs of parameters and scores from elsewhere, which guide the "model" strategy.
+        strategy: "model", "random", "exhaustive", or a class that follows `Strategy`.
+
+    Returns:
+        The best trial, with its score as `time_ms`. If every evaluation failed, its status is not `ok`.
     """
     if not isinstance(space, Space):
         raise ArgumentTypeError(f"space must be a Space, such as Space.from_rows(rows), not {type(space).__name__}.")

@@ -22,7 +22,10 @@ _PENDING_PER_QUICK_PICK = 4
 
 
 def _encode(values: Sequence[Any]) -> list[tuple[Matrix, float]]:
-    """A parameter's features, each with its first weight: position, being a power of two, and identity."""
+    """Encodes a parameter's values as features, each with its initial weight.
+
+    The features are a value's rank, whether it is a power of two, and a one-hot code.
+    """
     count = len(values)
     parts = []
     if count > 2 and all(isinstance(value, int | float) for value in values):
@@ -38,6 +41,8 @@ def _encode(values: Sequence[Any]) -> list[tuple[Matrix, float]]:
 
 
 class BayesianSearch:
+    """The "model" strategy. After a few starting points, it proposes the one with the highest expected improvement."""
+
     def __init__(self, space: Space, seed: int, prior: Sequence[tuple[Params, float | None]]) -> None:
         self._space = space
         self._rng = random.Random(seed)
@@ -81,7 +86,7 @@ class BayesianSearch:
     def _choose(self) -> Point | None:
         if self._starts_left:
             self._starts_left -= 1
-            # Spaced out in rank, since the very best are usually near twins.
+            # The prior's points are taken some ranks apart, since its very best are usually much alike.
             if fresh := list(filter(self._is_new, self._starts)):
                 return fresh[min(4 * len(self._scores | self._pending) ** 2, len(fresh) // 4)]
         begun = len(self._scores) + len(self._pending)
@@ -90,7 +95,8 @@ class BayesianSearch:
 
         ranked = sorted(self._scores, key=self._scores.__getitem__)
         near = [point for leader in ranked[:_LEADERS] for point in self._neighbours_of(leader)]
-        # Many devices ask for picks quickly. Late in a search, most then rank only the last one's best again.
+        # Many devices need proposals quickly. So late in a search, most proposals skip refitting the model, and rank
+        # only the points near the best and those that looked promising last time.
         is_late = len(ranked) > _MAX_MODELLED and len(self._promising) > 1
         is_quick = is_late and self._quick_picks < len(self._pending) // _PENDING_PER_QUICK_PICK
         self._quick_picks = self._quick_picks + 1 if is_quick else 0
@@ -113,7 +119,8 @@ class BayesianSearch:
                 points[index] for index in np.argsort(-expected_improvement(posterior, targets.min()), kind="stable")
             ]
 
-        # One step uphill from the pool's best, and its best are kept: a sample alone would miss the peak.
+        # A random sample alone would miss the optimum. So the neighbours of the two best points are ranked too, and the
+        # best are kept for the next proposal.
         best = rank(pool)[:100]
         if not is_quick:
             uphill = (point for leader in best[:2] for point in self._neighbours_of(leader))
@@ -156,7 +163,7 @@ class BayesianSearch:
 
 
 class _Prior:
-    """How good each point was elsewhere, as one more feature. The model learns how far to trust it."""
+    """Each point's score on other sizes or devices, as one more feature. The model learns how far to trust it."""
 
     def __init__(
         self, features_of: Callable[[list[Point]], Matrix], known: dict[Point, float], model: GaussianProcess
@@ -176,7 +183,7 @@ class _Prior:
 
 
 def _thin(ranked: list[Point]) -> list[Point]:
-    """The best, and an even spread of the rest: the model's cost grows with the cube of its size."""
+    """Chooses the points to model: the best, and an even spread of the rest. The cost is cubic in their number."""
     if len(ranked) <= _MAX_MODELLED:
         return ranked
     half = _MAX_MODELLED // 2
@@ -184,5 +191,5 @@ def _thin(ranked: list[Point]) -> list[Point]:
 
 
 def _finite(score: float | None) -> float:
-    """Failures rank last."""
+    """A score as a float, with infinity for a failure so that it ranks last."""
     return score if score is not None and math.isfinite(score) else math.inf

@@ -28,18 +28,20 @@ def _thread_pools() -> Any:
 
 @contextlib.contextmanager
 def _on_one_thread() -> Iterator[None]:
-    """BLAS's threads spin while they wait for each other. Beside busy compilers, that makes a pick ten times slower."""
+    """Limits BLAS to one thread. Its threads spin as they wait, which beside busy compilers is ten times slower."""
     with _limiting, _thread_pools().limit(limits=1, user_api="blas"):
         yield
 
 
 class Posterior(NamedTuple):
+    """The model's prediction for some points: the mean and the standard deviation of each."""
+
     mean: Matrix
     spread: Matrix
 
 
 def normal_scores(values: Matrix) -> Matrix:
-    """Ranks, on a normal scale. Times have tails too long to be modelled as they are."""
+    """Maps values by rank onto a normal distribution. Times have tails too long to be modelled as they are."""
     ordered = np.sort(values)
     ranks = (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / 2
     return np.array([statistics.NormalDist().inv_cdf(rank) for rank in ranks / len(values)])
@@ -60,7 +62,7 @@ def _matern(distances: Matrix) -> Matrix:
 
 
 class GaussianProcess:
-    """Several columns of features can share one weight: `groups` gives each column's."""
+    """A Gaussian process that learns a weight for each group of features. `groups` gives each column's group."""
 
     def __init__(self, groups: NDArray[np.intp], first_weights: Matrix) -> None:
         self._groups = groups
@@ -85,7 +87,7 @@ class GaussianProcess:
 
     @_on_one_thread()
     def learn(self, features: Matrix, targets: Matrix, steps: int) -> None:
-        """Adam steps on the marginal likelihood, from the weights so far."""
+        """Updates the weights with some Adam steps on the marginal likelihood."""
         for _ in range(steps):
             distances = self._distances(features, features)
             inverse = self._inverse(distances)
@@ -103,7 +105,11 @@ class GaussianProcess:
 
     @_on_one_thread()
     def predict(self, features: Matrix, targets: Matrix, queries: Matrix, pending: Matrix | None = None) -> Posterior:
-        """Points that are `pending` have no target yet, but there is nothing more to learn near them."""
+        """Predicts the targets at `queries`.
+
+        Points that are `pending` have no target yet. They still lower the uncertainty near them, so that the next
+        proposal goes elsewhere.
+        """
         count = len(features)
         alpha = (inverse := self._inverse(self._distances(features, features))) @ targets
         if pending is not None and len(pending):

@@ -18,20 +18,25 @@ from spoc.tuning.messages import Compiled, FunctionWorkload, KernelWorkload, Out
 from spoc.tuning.records import Params, params_key
 from spoc.tuning.worker.guarded_buffers import GuardedBuffers
 
-# Few, since each may hold tensors of its own. One more exists while the next is being built.
+# How many built functions are kept. Few, since each may hold tensors of its own.
 _MAX_BUILT = 7
 
 
 class Runnable(NamedTuple):
+    """A loaded candidate, as the functions that checking and timing it need."""
+
     run: Callable[[], object]
     reset: Callable[[], None] | None
     """Puts back the arguments that a run changes."""
     run_afresh: Callable[[], DeviceOutputs]
-    """Runs from the caller's values, and waits."""
+    """Runs once from the caller's values, waits, and returns the outputs."""
     repair: Callable[[], bool]
+    """Restores any read-only input that has been overwritten. Returns whether there was one."""
 
 
 class KernelHarness:
+    """Runs compiled kernels on a workload's arguments, which it keeps in guarded buffers."""
+
     is_foreign = False
 
     def __init__(self, device: Device, workload: KernelWorkload) -> None:
@@ -39,7 +44,7 @@ class KernelHarness:
         self._workload = workload
         self._buffers = GuardedBuffers(device, workload)
         self.overrun = self._buffers.overrun
-        # Also those that earlier candidates wrote, since macros can change which are const.
+        # The arguments that any candidate so far may write, since macros can change which are const.
         self._written: set[int] = {at for at, value in enumerate(workload.args) if isinstance(value, Output)}
 
     def load(self, candidate: Compiled) -> Runnable:
@@ -73,8 +78,9 @@ class KernelHarness:
         return Runnable(lambda: loaded(buffers.args), reset, run_afresh, lambda: buffers.repair(written))
 
     def unwritten(self, outputs: Outputs) -> str | None:
+        """A message about the first output element that still holds the marker value, or None."""
         for position, values in outputs.items():
-            # A narrow integer can be the poison by chance.
+            # Narrow integers are skipped, since one can equal the marker value by chance.
             if isinstance(self._workload.args[position], Output) and (
                 values.itemsize >= 4 or values.dtype == bool or poison_byte(values.dtype) == 0xFF
             ):
@@ -85,6 +91,8 @@ class KernelHarness:
 
 
 class FunctionHarness:
+    """Runs the functions that a user's `build` returns, and keeps the latest few."""
+
     is_foreign = True
 
     def __init__(self, device: Device, workload: FunctionWorkload) -> None:
@@ -126,7 +134,7 @@ class FunctionHarness:
         return values
 
     def overrun(self) -> None:
-        """The buffers are the function's own, so they have no guards."""
+        """Finds nothing: the buffers are the function's own, so they have no guard zones."""
 
     def unwritten(self, outputs: Outputs) -> None:
         pass

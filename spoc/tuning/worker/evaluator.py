@@ -42,7 +42,11 @@ _HEARTBEAT_SECS = 0.02
 
 
 class Evaluator:
-    """Its public methods are the worker's commands. `watch` sets how long the parent bears silence."""
+    """Compiles, checks and times candidates inside a worker. Its public methods are the worker's commands.
+
+    `watch(secs)` tells the parent how long to wait for the next message before it stops the worker. None restores the
+    usual limit.
+    """
 
     def __init__(self, device: Device, cache_dir: Path, watch: Callable[[float | None], None]) -> None:
         self._device = device
@@ -60,10 +64,11 @@ class Evaluator:
             raise TrialFailed(TrialStatus.COMPILE_ERROR, message or str(error)) from None
 
     def set_up(self, workload: Workload) -> None:
+        """Puts a workload on the device, and prepares the timer."""
         self._use(workload)
         with open_session(self._device, "event", _FLUSH_ELEMENT_BYTES) as session:
             session.sampler(session.timer.empty_kernel, own_streams_only=True).take()  # compiles the timer's kernels
-            session.timer.state.offsets.clear()  # others were compiling, and the clocks were low
+            session.timer.state.offsets.clear()  # they were measured beside compilers, at low clocks
 
     def check(self, workload: Workload, candidates: Sequence[Any], options: TrialOptions) -> None:
         """Raises a `TrialFailed` unless each candidate is right. Nothing is timed."""
@@ -87,7 +92,10 @@ class Evaluator:
             self._harness = FunctionHarness(self._device, workload)
 
     def build(self, params: Any, options: TrialOptions) -> None:
-        """A built function may compile in its first call, so that is made here, and only then waited for."""
+        """Builds a function and calls it once, since it may compile in its first call.
+
+        The trial's time limit applies only to the wait for the device after that.
+        """
         try:
             self._harness.build(params)()
         except Exception as error:
@@ -101,6 +109,7 @@ class Evaluator:
             raise self._failure_for(error) from None
 
     def trial(self, candidate: Any, options: TrialOptions) -> TrialTiming:
+        """Checks one candidate and times it. Any failure of the candidate's is raised as a `TrialFailed`."""
         try:
             runnable, reference = self._load_and_check(candidate, options)
             measurement, runs = self._time(runnable, options)
@@ -115,6 +124,7 @@ class Evaluator:
     def final(
         self, candidates: Sequence[Any], options: TrialOptions, budget_ms: float, min_rounds: int
     ) -> list[Measurement]:
+        """Checks the finalists, and times them in turn, round after round."""
         try:
             # Checked again, since some may come from an earlier process, with other values.
             runnables = [self._load_and_check(candidate, options)[0] for candidate in candidates]
@@ -130,6 +140,7 @@ class Evaluator:
         return [summarise(*pair, 1.0, Telemetry()) for pair in zip(samplers, samples, strict=True)]
 
     def _load_and_check(self, candidate: Any, options: TrialOptions) -> tuple[Runnable, Outputs | None]:
+        """Runs a candidate once and checks it. If there is no reference yet, it also returns the outputs."""
         runnable = self._harness.load(candidate)
         self._accepted |= options.accepted
         for may_retry in (True, False):
@@ -147,8 +158,8 @@ class Evaluator:
         return runnable, reference
 
     def _check_inputs(self, runnable: Runnable, options: TrialOptions) -> None:
-        """Only for candidates that may win, since it reads every input."""
-        if runnable.repair():  # which may have been an earlier candidate's doing
+        """Fails a candidate that writes to a const argument. It reads every input, so only likely winners get it."""
+        if runnable.repair():  # an earlier candidate may have done it, so this one runs again
             self._watch(options.timeout_secs)
             runnable.run_afresh()
             self._watch(None)
@@ -207,6 +218,8 @@ class Evaluator:
         return measurement, self._runs
 
     def _sample(self, sampler: Sampler, options: TrialOptions) -> list[Sample]:
+        """Takes a candidate's samples, and stops early once it is clearly slower than the best so far."""
+
         def should_prune(samples: list[Sample]) -> bool:
             factor = _PRUNE_RATIOS.get(len(samples))
             return bool(options.leader_ms and factor and min(s.ms for s in samples) > factor * options.leader_ms)
@@ -228,7 +241,7 @@ class Evaluator:
         return samples
 
     def _may_lack_cores(self, sample: Sample, options: TrialOptions) -> bool:
-        """After a pause, a CPU driver's threads can share one core for some milliseconds."""
+        """Whether a slow sample may come from a CPU driver's threads sharing one core, as they can after a pause."""
         info = self._device.info
         ratio = sample.ms / options.leader_ms if options.leader_ms else 0
         return info.kind is DeviceKind.CPU and _PRUNE_RATIOS[2] < ratio < 1.5 * info.compute_units
@@ -247,7 +260,7 @@ class Evaluator:
 
 
 def _compile_allowance(candidate: Any) -> float:
-    """Some drivers compile again in the first launch, and that is not running."""
+    """Seconds to add to the time limit of a first launch, in which some drivers compile again."""
     return (
         1.0 + 4 * sum(binary.compile_secs for binary in candidate.binaries) if isinstance(candidate, Compiled) else 1.0
     )

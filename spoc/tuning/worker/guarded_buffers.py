@@ -19,6 +19,8 @@ _GUARD_BYTES = 16 << 10
 
 
 class _Guarded:
+    """One argument's buffer, between two guard zones whose known pattern shows a write out of bounds."""
+
     def __init__(self, device: Device, value: NDArray[Any] | Output, offset: int, seed: int) -> None:
         self._value = value
         dtype = np.dtype(value.dtype)
@@ -66,6 +68,8 @@ class _Guarded:
 
 
 class GuardedBuffers:
+    """A workload's arguments on the device. It restores them between runs, and finds stray writes."""
+
     def __init__(self, device: Device, workload: KernelWorkload) -> None:
         self._guarded: dict[int, _Guarded] = {}
         by_identity: dict[int, _Guarded] = {}
@@ -86,7 +90,7 @@ class GuardedBuffers:
         return next((f"It wrote to argument {position} {where}." for position, where in found if where), None)
 
     def repair(self, written: Iterable[int]) -> bool:
-        """Uploads again if a stray write changed a buffer that is only read. Says whether one had."""
+        """Uploads all buffers again if a stray write changed one that is only read. Returns whether it did."""
         restored = [self._guarded[position] for position in written]
         was_damaged = not all(guarded in restored or guarded.is_intact() for guarded in self._guarded.values())
         if was_damaged:

@@ -18,7 +18,10 @@ from spoc.tuning.worker.evaluator import Evaluator
 
 
 def _read_commands(source: BinaryIO, commands: queue.SimpleQueue[Any]) -> None:
-    """On a thread of its own, so that the worker ends with its parent even inside an endless kernel."""
+    """Queues the parent's commands, and exits the process when the pipe closes.
+
+    It has a thread of its own, so that the worker ends with its parent even during an endless kernel.
+    """
     try:
         while True:
             commands.put(pickle.load(source))
@@ -30,7 +33,7 @@ def _read_commands(source: BinaryIO, commands: queue.SimpleQueue[Any]) -> None:
 
 
 def _watch_parent(parent: int) -> None:
-    """A process forked from the parent can keep the pipe open after the parent has died."""
+    """Exits once the parent has died. The pipe may not show that, since a fork of the parent can keep it open."""
     while os.getppid() == parent:
         time.sleep(0.5)
     os._exit(1)
@@ -45,7 +48,7 @@ def main(device_id: str, device_name: str, cache_dir: str) -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    warnings.simplefilter("ignore", SpocWarning)  # the parent gives each once
+    warnings.simplefilter("ignore", SpocWarning)  # the parent gives the same warnings
     commands: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_read_commands, args=(source, commands), daemon=True).start()
     threading.Thread(target=_watch_parent, args=(os.getppid(),), daemon=True).start()

@@ -20,7 +20,7 @@ def _as_lost() -> Iterator[None]:
 
 
 class DaskChannel:
-    """Runs tasks on one Dask worker. Dask keeps such a task for ever if that worker dies, so `close` cancels them."""
+    """Runs tasks on one Dask worker. If that dies, Dask keeps its tasks for ever, so `close` cancels them."""
 
     def __init__(self, client: Any, address: str) -> None:
         self._client = client
@@ -30,10 +30,12 @@ class DaskChannel:
         self._is_closed = False
 
     def send(self, data: bytes) -> Any:
+        """Puts data in the Dask worker's memory, and returns a future that tasks can take as an argument."""
         with _as_lost():
             return self._client.scatter([data], workers=[self._address], hash=False)[0]
 
     def run(self, label: str, function: Callable[..., Any], *args: Any, timeout: float | None = None) -> Any:
+        """Calls a function on the Dask worker, and waits for its result. Any failure is an `ExecutorLost`."""
         with self._lock, _as_lost():
             if self._is_closed:
                 raise ExecutorLost("Tuning has ended.")
@@ -41,7 +43,7 @@ class DaskChannel:
             self._tasks.add(task)
         try:
             with _as_lost():
-                if error := task.exception(timeout):  # which waits, and fetches nothing
+                if error := task.exception(timeout):  # waits for the task without fetching its result
                     raise error
                 if task.cancelled():
                     raise ConnectionError("it was cancelled")
@@ -51,6 +53,7 @@ class DaskChannel:
                 self._tasks.discard(task)
 
     def ask(self, *request: Any, label: str = "", data: Sequence[Any] = (), timeout: float | None = None) -> Any:
+        """Sends a command to `serve` on the Dask worker. Returns its answer, or raises the error that it sent back."""
         answer = self.run(label or request[0], serve, pickle.dumps(request), *data, timeout=timeout)
         value = None if answer is None else pickle.loads(answer)
         if isinstance(value, Exception):

@@ -1,4 +1,4 @@
-"""A Dask cluster's workers, which may join and leave at any time."""
+"""The devices of a Dask cluster, whose Dask workers may join and leave at any time."""
 
 import contextlib
 import functools
@@ -35,6 +35,7 @@ class _DaskWorker(NamedTuple):
     handshake_began: float
 
     def fault(self) -> str:
+        """Why it cannot be used. Empty if it can, or if its handshake still has time to finish."""
         if self.handshake.done():
             return str(self.handshake.exception() or "").replace("\n", " ")
         is_late = time.monotonic() - self.handshake_began > devices.JOIN_TIMEOUT_SECS
@@ -42,7 +43,10 @@ class _DaskWorker(NamedTuple):
 
 
 class ClusterDevices:
-    """The `DeviceSource` of `cluster=`: one device for each Dask worker. `own_id` is the caller's, if it has one."""
+    """The `DeviceSource` of `cluster=`: one device for each Dask worker.
+
+    `own_id` is the id of the caller's own device, if it has one.
+    """
 
     def __init__(self, cluster: Any, request: DeviceRequest, own_id: str | None) -> None:
         self._client, self._owns_client = connect(cluster)
@@ -60,6 +64,7 @@ class ClusterDevices:
             raise
 
     def _watch(self) -> None:
+        """Polls the Dask scheduler, and starts a handshake with each new Dask worker."""
         while not self._is_closed.is_set():
             addresses = self._client.nthreads().keys()
             listed = {} if addresses <= self._workers.keys() else self._client.scheduler_info(n_workers=-1)["workers"]
@@ -82,7 +87,8 @@ class ClusterDevices:
     def _handshake(self, address: str, name: str, channel: DaskChannel) -> DeviceEntry:
         ours = pkgutil.resolve_name(_VERSION)
         try:
-            theirs = channel.run("version", pkgutil.resolve_name, _VERSION)  # which needs no spoc there
+            # A standard function, which loads without spoc.
+            theirs = channel.run("version", pkgutil.resolve_name, _VERSION)
         except ExecutorLost as error:
             raise UnavailableError(f"It cannot import spoc. {error}.", f"Install spoc {ours} there.") from None
         if theirs != ours:

@@ -24,7 +24,7 @@ def _distributed() -> Any:
 
 
 def _address_in(path: Path) -> str:
-    """Dask would wait for ever for a file that is not there."""
+    """Reads the address from a scheduler file. Dask's own reader would wait for ever for a missing file."""
     data = parse_json(path, read_text(path))
     address = data.get("address") if isinstance(data, dict) else None
     if not isinstance(address, str) or not address:
@@ -45,7 +45,7 @@ def _address(cluster: str | os.PathLike[str]) -> str:
 
 
 def connect(cluster: Any) -> tuple[Any, bool]:
-    """The client, and whether it was made here. Dask's own settings apply, those for TLS included."""
+    """Returns a Dask client, and whether it was made here. Dask's own settings apply, including those for TLS."""
     distributed = _distributed()
     if isinstance(cluster, distributed.Client):
         if cluster.asynchronous:

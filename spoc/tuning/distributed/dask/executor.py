@@ -20,7 +20,8 @@ _CLOSE_TIMEOUT_SECS = 10
 class DaskExecutor:
     """An `Executor` that passes each call on to a local one inside a Dask worker."""
 
-    lookahead = 1  # until it is ready
+    # These two are replaced by the remote executor's values once it is ready.
+    lookahead = 1
     compiles_while_timing = False
 
     def __init__(
@@ -45,6 +46,7 @@ class DaskExecutor:
         )
 
     def _call(self, name: str, *args: Any) -> Any:
+        """Calls a method of the remote executor, after sending any kernel sources that it does not have yet."""
         with self._sending:
             numbers = dict(self._sources)
             packed = pack(args, lambda source: numbers.setdefault(source, len(numbers)))
@@ -70,7 +72,7 @@ class DaskExecutor:
 
     def close(self) -> None:
         if self._id:
-            with contextlib.suppress(ExecutorLost):  # then it closes when Dask drops its inputs
+            with contextlib.suppress(ExecutorLost):  # it then closes itself when Dask drops its inputs
                 self._channel.ask("close", self._id, timeout=_CLOSE_TIMEOUT_SECS)
         self._channel.close()
         self._inputs = None

@@ -10,12 +10,12 @@ from spoc.tuning.description import DeviceDescription
 
 
 class DeviceRequest(NamedTuple):
-    """Which device a Dask worker should offer, unless its own `$SPOC_DEVICE` says."""
+    """Which device a Dask worker should offer, unless its own `$SPOC_DEVICE` names one."""
 
     name: str | None = None
-    """As for `get_device`."""
+    """A device's id or a backend's name, as for `get_device`."""
     key: str | None = None
-    """The kind to prefer, among the devices that the name can mean."""
+    """The `DeviceDescription.key` to prefer, among the devices that the name can mean."""
 
 
 class DeviceReply(NamedTuple):
@@ -27,10 +27,10 @@ class DeviceReply(NamedTuple):
 
 
 def pack(value: object, number_of: Callable[[Source], int]) -> bytes:
-    """Sources, which hold their headers, are sent once and then go by number."""
+    """Pickles a value with a number in place of each kernel source. Sources are large, so each is sent only once."""
 
     class Pickler(pickle.Pickler):
-        """Writes a number in place of each source."""
+        """Writes a number in place of each kernel source."""
 
         def persistent_id(self, part: Any) -> int | None:
             return number_of(part) if isinstance(part, Source) else None
@@ -41,7 +41,7 @@ def pack(value: object, number_of: Callable[[Source], int]) -> bytes:
 
 def unpack(data: bytes, sources: Mapping[int, Source]) -> Any:
     class Unpickler(pickle.Unpickler):
-        """Puts each source back in place of its number."""
+        """Puts each kernel source back in place of its number."""
 
         def persistent_load(self, number: int) -> Source:
             return sources[number]

@@ -22,7 +22,7 @@ _POLL_SECS = 0.5
 
 
 class _Open(NamedTuple):
-    """An executor that a caller has opened here, and the sources that it has been sent, by number."""
+    """An executor that a caller has opened here, and the kernel sources that it has been sent, by number."""
 
     executor: Executor
     sources: dict[int, Source]
@@ -32,10 +32,14 @@ _open: dict[str, _Open] = {}
 
 
 def serve(request: bytes, *data: bytes) -> bytes | None:
-    """Errors go back as values, since Dask would log each as a failed task. None needs no fetching."""
+    """Runs one pickled command, and returns its pickled answer.
+
+    An error is returned as a value, since Dask would log it as a failed task. An answer of None is not pickled, which
+    saves the caller from fetching it.
+    """
     from distributed import secede
 
-    secede()  # it only waits for a child, so even a worker with one thread compiles while it times
+    secede()  # frees Dask's thread, so that a Dask worker with only one can compile while it times
     try:
         command, *args = pickle.loads(request)  # from a client, which can run any code here anyway
         answer = _COMMANDS[command](*args, *data)
@@ -73,7 +77,10 @@ def _open_executor(executor_id: str, device_id: str, settings: dict[str, Any], n
 
 
 def _close_with_inputs(worker: Any, executor_id: str) -> None:
-    """An executor's id is the key of its inputs. Dask drops those when their client goes, even by `kill -9`."""
+    """Closes an executor once Dask drops its inputs, which it does when their client ends, even by `kill -9`.
+
+    An executor's id is Dask's key for its inputs.
+    """
     while (
         executor_id in _open and executor_id in worker.data and not worker.status.name.startswith(("closed", "failed"))
     ):
