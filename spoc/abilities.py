@@ -74,7 +74,7 @@ Ability = TypeVar("Ability")
 
 
 def has_ability(owner: object, ability: type[Ability], only: str = "") -> TypeGuard[Ability]:
-    """The one way to look for an ability: all of its members, or `only` one where each is optional by itself."""
+    """Whether an object has all of an ability's members, or the one named `only` where each is optional."""
     protocol: type = ability
     for name in _members(protocol, only):  # noqa: SIM110  # quicker than all(), and some launches ask
         if not hasattr(owner, name):
@@ -97,60 +97,66 @@ def plain_format(parameter: Parameter) -> str | None:
 
 
 class LAUNCHERS(Protocol):
-    """On a function: a quicker way to repeat a launch."""
+    """A loaded function's ability to repeat a launch more quickly."""
 
     def launcher(self, grid: Dim3, block: Dim3, shared_bytes: int) -> Launcher:
-        """It takes a queue and arguments as `QUEUE.launch` does, but plain numbers as they are.
+        """Returns a function that launches with these sizes, given a queue and the arguments.
 
-        If `struct` cannot pack one, its error passes through, and nothing is queued.
+        The arguments are as for `QUEUE.launch`, except that plain numbers are not packed. If `struct` cannot pack one,
+        its error passes through, and nothing is queued.
         """
 
 
 class TENSOR_MAPS(Protocol):
-    """On a function of a device with `Feature.WARPGROUP_MMA`: descriptors for its copy engine (TMA)."""
+    """A function's ability to make descriptors for the copy engine (TMA), with `Feature.WARPGROUP_MMA`."""
 
     def tensor_map(self, address: int, layout: TensorLayout) -> bytes:
         """The descriptor of the array at a region's address, to pass to the kernel as a struct."""
 
 
 class TARGET_COMPILERS(Protocol):
-    """On a backend's module: it can compile for an architecture with no device present."""
+    """A backend module's ability to compile for an architecture with no device present."""
 
     def compiler_for_target(self, target: str) -> COMPILER:
-        """`target` is the backend's own name for the architecture, such as "sm_90a"."""
+        """Makes a compiler for an architecture, given the backend's own name for it, such as "sm_90a"."""
 
 
 class COMPILER_FLAGS(Protocol):
-    """On a compiler: it takes flags. Each method is looked for by itself."""
+    """A compiler's ability to take flags. Each method is optional by itself."""
 
     def spell(self, flag: Flag, value: Any) -> Sequence[str] | None:
-        """The compiler's own words for this, or None if it has none."""
+        """The compiler's own command-line words for a flag and its value, or None if it has none."""
 
     def with_flags(self, flags: Sequence[str], *, keeps_assembly: bool) -> COMPILER:
-        """A compiler that adds these, and whose fingerprint covers them."""
+        """A compiler that adds these flags, and whose fingerprint covers them.
+
+        With `keeps_assembly`, it also fills in `Binary.assembly` if it can.
+        """
 
 
 class COMMAND(Protocol):
     """A queued command that the driver timed."""
 
-    def is_done(self) -> bool: ...
+    def is_done(self) -> bool:
+        """Whether the command has ended. It does not wait."""
 
     def interval_ns(self) -> tuple[int, int]:
         """Its start and end on the device's clock. Waits for the end."""
 
 
 class QUEUED_TIME(Protocol):
-    """On a `COMMAND`: the driver also knows when it was queued, which ties the device's clock to the host's."""
+    """A `COMMAND`'s ability to tell when it was queued, which ties the device's clock to the host's."""
 
     def queued_ns(self) -> int:
-        """On the clock of `interval_ns`."""
+        """When the command was queued, on the clock of `interval_ns`."""
 
 
 @runtime_checkable
 class COMMAND_TIMES(Protocol):
-    """On a queue: the driver times each command, more exactly than an event pair around it."""
+    """A queue's ability to give the driver's time for each command, which is more exact than an event pair."""
 
-    def last_command(self) -> COMMAND: ...
+    def last_command(self) -> COMMAND:
+        """The command that was queued most recently."""
 
     def collect_commands(self, into: list[COMMAND] | None) -> None:
         """Appends each later command to the list, until called with None."""
@@ -160,26 +166,31 @@ class HOLD(Protocol):
     """Keeps a queue from running while the host fills it. It can be used again."""
 
     def begin(self, queue: Any, limit_ms: float) -> None:
-        """The hold gives up by itself at the limit, even if the host is blocked."""
+        """Blocks the queue's later commands until `release`.
 
-    def release(self) -> None: ...
+        The hold gives up by itself after `limit_ms`, even if the host is blocked.
+        """
+
+    def release(self) -> None:
+        """Lets the queue run."""
 
     def gave_up(self) -> bool:
-        """Asked once the queue has passed the hold."""
+        """Whether the last hold ended at its time limit. It is asked once the queue has passed the hold."""
 
 
 @runtime_checkable
 class HOLDS(Protocol):
-    """On a context."""
+    """A context's ability to block a queue, so that a measurement leaves out delays on the host."""
 
-    def create_hold(self) -> HOLD: ...
+    def create_hold(self) -> HOLD:
+        """Makes a hold that any queue of this context can use."""
 
 
 @runtime_checkable
 class FOREIGN_QUEUES(Protocol):
-    """On a context: other libraries share it, and have queues of their own.
+    """A context's ability to work with the queues of other libraries that share it.
 
-    Each method is looked for by itself. The backend's queues then have `QUEUE_IDENTITY`.
+    Each method is optional by itself. The backend's queues must then have `QUEUE_IDENTITY`.
     """
 
     def callers_queue(self) -> ForeignQueue | None:
@@ -189,67 +200,70 @@ class FOREIGN_QUEUES(Protocol):
         """The current queue of each such library in use. None stands for the default queue."""
 
     def recognise_queue(self, candidate: Any) -> ForeignQueue | None:
-        """None if the object is no queue of this backend's."""
+        """The handle and owner of another library's queue. None if the object is no queue of this backend's."""
 
-    def adopt_queue(self, handle: int, owner: object) -> QUEUE: ...
+    def adopt_queue(self, handle: int, owner: object) -> QUEUE:
+        """Wraps another library's queue. `owner` keeps it alive, and spoc never destroys it."""
 
     def lend_queue(self, queue: Any) -> contextlib.AbstractContextManager[object]:
-        """Makes the queue current in those libraries."""
+        """Makes the queue current in those libraries, inside a `with` block."""
 
 
 class QUEUE_IDENTITY(Protocol):
-    """On a queue: it is known again when another library hands it back."""
+    """A queue's ability to be recognised when another library hands it back."""
 
     identity: int
     """Its handle, as the number that `FOREIGN_QUEUES` gives for it."""
 
 
 class MEMORY_KINDS(Protocol):
-    """On a context: each method, if the device declares the `Feature` for it."""
+    """A context's ability to allocate other kinds of memory. Each method is needed only with its `Feature`."""
 
     def allocate_pinned(self, num_bytes: int) -> MEMORY:
-        """`HOST_MEMORY`, whose regions `QUEUE.copy` takes without waiting."""
+        """Allocates `HOST_MEMORY` whose regions `QUEUE.copy` takes without waiting."""
 
     def allocate_unified(self, num_bytes: int) -> MEMORY:
-        """`HOST_MEMORY` that kernels can use."""
+        """Allocates `HOST_MEMORY` that kernels can use."""
 
     def allocate_mapped(self, num_bytes: int) -> MEMORY:
-        """`EXPORTED_MEMORY`."""
+        """Allocates `EXPORTED_MEMORY`."""
 
-    def import_mapped(self, fd: int, num_bytes: int) -> MEMORY: ...
+    def import_mapped(self, fd: int, num_bytes: int) -> MEMORY:
+        """Maps the memory that another process or API exported. The descriptor stays the caller's."""
 
 
 class EXPORTED_MEMORY(Protocol):
-    """On memory that another process can map."""
+    """An allocation's ability to be mapped by another process."""
 
     def export_fd(self) -> int:
         """A new file descriptor, which the caller closes."""
 
 
 class HOST_MEMORY(Protocol):
-    """On memory that the host can reach."""
+    """An allocation's ability to be read and written in place by the host."""
 
     is_always_on_host: bool
     """Whether the address also holds outside `on_host`."""
 
     def on_host(self, offset: int, num_bytes: int) -> contextlib.AbstractContextManager[int]:
-        """Gives the address. spoc has already waited for the device."""
+        """Gives a range's address on the host, inside a `with` block. spoc has already waited for the device."""
 
 
 class FOREIGN_MEMORY(Protocol):
-    """On a context: it can use other libraries' memory in place."""
+    """A context's ability to use other libraries' memory in place."""
 
     dlpack_device: tuple[int, int]
+    """The device's type and index, as DLPack numbers them."""
 
     def adopt_memory(self, address: int, num_bytes: int) -> MEMORY:
-        """Its regions' offsets are addresses. It is never freed."""
+        """Wraps another library's memory, which spoc never frees. The offsets of its regions are addresses."""
 
     def index_holding(self, address: int) -> int:
         """The device that an address from `__cuda_array_interface__` belongs to."""
 
 
 class PYOPENCL_ARRAYS(Protocol):
-    """On a context: it exchanges arrays with pyopencl, without a copy. Each member is looked for by itself."""
+    """A context's ability to exchange arrays with pyopencl without a copy. Each member is optional by itself."""
 
     handle: Any
     """The `pyopencl.Context`."""
@@ -265,42 +279,53 @@ class PYOPENCL_ARRAYS(Protocol):
 
 @runtime_checkable
 class ALL_QUEUES(Protocol):
-    """On a context: ordering against every queue, including those that spoc has never seen."""
+    """A context's ability to order work against every queue, including those that spoc has never seen."""
 
-    def make_all_wait(self, event: Any) -> None: ...
-    def record_all(self, event: Any) -> None: ...
+    def make_all_wait(self, event: Any) -> None:
+        """Makes the later commands of every queue wait for the event."""
+
+    def record_all(self, event: Any) -> None:
+        """Records the event after all the work that is now in any queue."""
 
 
 @runtime_checkable
 class PERSISTING_CACHE(Protocol):
-    """On a context: programs can pin cache lines, which a flush would not evict."""
+    """A context's ability to release cache lines that a program has pinned, which a flush would not evict."""
 
-    def release_persisting_lines(self) -> None: ...
+    def release_persisting_lines(self) -> None:
+        """Makes all pinned lines ordinary ones. It is called before each flush."""
 
 
 class Activity(NamedTuple):
+    """The driver's record of one kernel, copy or fill: its `name`, `start_ns` and `end_ns`."""
+
     name: str
     start_ns: int
     end_ns: int
     is_hold: bool
+    """Whether it is a `HOLD`'s own kernel, which marks the start of a sample."""
 
 
 class ACTIVITY_LOG(Protocol):
+    """An open record of the work on one device."""
+
     def take(self) -> list[Activity]:
         """Waits for the device. Gives the kernels, copies and fills since the last call, as they were queued."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stops recording, and frees the driver's profiler for other tools."""
 
 
 @runtime_checkable
 class ACTIVITY(Protocol):
-    """On a context: the driver's own record of all work, whoever queued it."""
+    """A context's ability to give the driver's own record of all work, whoever queued it."""
 
-    def open_activity_log(self) -> ACTIVITY_LOG: ...
+    def open_activity_log(self) -> ACTIVITY_LOG:
+        """Starts recording. It raises `UnavailableError` if the driver's profiler is missing or in use."""
 
 
 class Traced(NamedTuple):
-    """Some of a driver's records. Times are on the clock of `time.perf_counter_ns`."""
+    """A batch of a driver's records. Times are on the clock of `time.perf_counter_ns`."""
 
     names: list[tuple[str, bool]]
     """Each name, and whether it is a kernel's."""
@@ -309,11 +334,14 @@ class Traced(NamedTuple):
     calls: NDArray[np.int64]
     """The host's calls that queued them, which may come in another batch. Rows of: id, native thread id, start, end."""
     lost: int
+    """The number of commands whose records were dropped, or had no time."""
 
 
 class TRACE(Protocol):
+    """A running record of the work on all of a backend's devices."""
+
     def wait(self) -> None:
-        """Until all devices in use are idle."""
+        """Waits until all devices in use are idle."""
 
     def flush(self) -> None:
         """Delivers finished records, without waiting."""
@@ -324,35 +352,46 @@ class TRACE(Protocol):
 
 @runtime_checkable
 class TRACES(Protocol):
-    """On a backend's module: a running record of all work on its devices, whoever queued it."""
+    """A backend module's ability to record all work on its devices, whoever queued it."""
 
     def open_trace(self, receive: Callable[[Traced], None]) -> TRACE | None:
-        """None if there is no driver. It starts none. `receive` is called from any thread."""
+        """Starts a trace, without starting the driver. Returns None if there is no driver.
+
+        `receive` is given each batch of records, and may be called from any thread.
+        """
 
 
 @runtime_checkable
 class RANGES(Protocol):
-    """On a backend's module: its vendor's tools show named ranges of a host thread."""
+    """A backend module's ability to mark named ranges of a host thread, for its vendor's tools."""
 
     def range_markers(self) -> tuple[Callable[[bytes], object], Callable[[], object]] | None:
-        """Push and pop; None if their library is absent."""
+        """The functions that push a named range and pop it, or None if their library is absent."""
 
 
 @runtime_checkable
 class CAPTURE_RANGE(Protocol):
-    """On a context: it tells an outside profiler when to collect. The calls do not nest."""
+    """A context's ability to tell an outside profiler when to collect. The calls do not nest."""
 
-    def start_capture_range(self) -> None: ...
-    def stop_capture_range(self) -> None: ...
+    def start_capture_range(self) -> None:
+        """Tells the profiler to start collecting."""
+
+    def stop_capture_range(self) -> None:
+        """Tells the profiler to stop collecting."""
 
 
 class GRAPH(Protocol):
-    def launch(self, queue: Any) -> None: ...
-    def destroy(self) -> None: ...
+    """Captured commands that can be replayed with one call."""
+
+    def launch(self, queue: Any) -> None:
+        """Queues one replay."""
+
+    def destroy(self) -> None:
+        """Releases the driver's graph."""
 
 
 class CAPTURE_STATUS(Protocol):
-    """On a queue whose commands can be captured into a graph."""
+    """A queue's ability to tell whether its commands are being captured into a graph."""
 
     def is_capturing(self) -> bool:
         """Whether commands go into a graph now, and do not run."""
@@ -360,18 +399,24 @@ class CAPTURE_STATUS(Protocol):
 
 @runtime_checkable
 class GRAPHS(Protocol):
-    """On a context: it captures work into graphs. Its queues then have `CAPTURE_STATUS`."""
+    """A context's ability to capture work into graphs. Its queues must then have `CAPTURE_STATUS`."""
 
-    def capture(self, queue: Any, work: Callable[[], object]) -> GRAPH: ...
+    def capture(self, queue: Any, work: Callable[[], object]) -> GRAPH:
+        """Calls `work`, and returns what it put in the queue as a graph, without running it."""
 
 
 class Telemetry(NamedTuple):
+    """The conditions on a device that can disturb a measurement."""
+
     throttled_by: tuple[str, ...] = ()
+    """The reasons for which its clocks are lowered, such as "heat"."""
     other_processes: int = 0
+    """How many other processes are using it."""
 
 
 @runtime_checkable
 class TELEMETRY(Protocol):
-    """On a backend's module."""
+    """A backend module's ability to report throttling and other processes on its devices."""
 
-    def read_telemetry(self, index: int) -> Telemetry: ...
+    def read_telemetry(self, index: int) -> Telemetry:
+        """The present state of the device with this index. It is empty if the driver does not say."""

@@ -35,6 +35,8 @@ def _subscribe() -> tuple[Any, int]:
 
 
 class ActivityLog:
+    """The `ACTIVITY_LOG` of one CUDA device, through cupti-python."""
+
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self._records: list[tuple[int, Activity]] = []

@@ -21,6 +21,8 @@ from spoc_cuda.queue import Queue
 
 
 class Context:
+    """The `CONTEXT` of a CUDA device, which uses its primary context."""
+
     def __init__(self, index: int) -> None:
         self._driver = Driver(list_devices()[index], index)
         callers = foreign.CallersStreams(index)

@@ -16,6 +16,8 @@ _POLLS = range(16)
 
 
 class Event:
+    """An `EVENT` over a CUDA event."""
+
     def __init__(self, driver: Driver, *, timing: bool) -> None:
         self.device = driver.info
         self._driver = driver
@@ -48,7 +50,10 @@ class Event:
 
 
 class EventPair:
-    """Its calls are tried in whatever context is current, since asking costs more than the rare failure."""
+    """An `EVENT_PAIR` over two CUDA events.
+
+    Its calls are tried in whatever context is current, since asking costs more than the rare failure.
+    """
 
     def __init__(self, driver: Driver) -> None:
         self.device = driver.info

@@ -18,6 +18,8 @@ def _torch() -> Any:
 
 
 class CallersStreams:
+    """Finds PyTorch's and CuPy's current streams on one device."""
+
     def __init__(self, index: int) -> None:
         self._index = index
         self._of_torch: Any = None
@@ -62,6 +64,8 @@ def handle_of(stream: Any) -> int | None:
 
 
 class _Offered:
+    """A stream's handle behind the `__cuda_stream__` protocol, which is how CuPy takes one."""
+
     def __init__(self, handle: int) -> None:
         self._handle = handle
 

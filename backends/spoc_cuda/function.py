@@ -17,6 +17,8 @@ _Attribute = cu.CUfunction_attribute
 
 
 class Function:
+    """The `FUNCTION` of a kernel in a loaded CUDA module."""
+
     # CUDA only bounds a block's size; it never demands one.
     required_block: Dim3 | None = None
 

@@ -10,6 +10,8 @@ from spoc_cuda.queue import Queue
 
 
 class Graph:
+    """A `GRAPH` of whatever `work` queues on a stream, captured when it is made."""
+
     def __init__(self, driver: Driver, queue: Queue, work: Callable[[], object]) -> None:
         self._call = driver.call
         driver.call(cu.cuStreamBeginCapture, queue.stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)

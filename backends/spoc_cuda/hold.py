@@ -15,6 +15,8 @@ _ONE = (1, 1, 1)
 
 
 class Hold:
+    """A `HOLD` whose kernel spins until the host writes the hold's number to a flag, or its time runs out."""
+
     def __init__(self, driver: Driver) -> None:
         source = Path(__file__).with_suffix(".cu").read_text(encoding="utf-8")
         self._function = Function(driver, create_compiler(driver.index).compile(source, KERNEL_NAME))

@@ -28,6 +28,8 @@ def _whole_pages(driver: Driver, num_bytes: int) -> int:
 
 
 class MappedMemory(Memory):
+    """An allocation of CUDA's virtual memory API, mapped into this process. It can be exported."""
+
     def __init__(self, driver: Driver, allocation: Any, size: int) -> None:
         self._driver = driver
         self._allocation = allocation

@@ -11,6 +11,8 @@ from spoc_cuda.driver import Driver
 
 
 class Memory:
+    """The `MEMORY` at a CUDA address, with the function that frees it."""
+
     def __init__(self, address: int, free: Callable[[], Any]) -> None:
         self._address = address
         self.free = free
@@ -22,6 +24,8 @@ class Memory:
 
 
 class HostMemory(Memory):
+    """Pinned or managed memory, which the host reaches at the same address."""
+
     is_always_on_host = True
 
     def on_host(self, offset: int, num_bytes: int) -> contextlib.AbstractContextManager[int]:

@@ -12,6 +12,8 @@ from spoc_cuda.function import Function
 
 
 class Queue:
+    """A `QUEUE` over a CUDA stream, either spoc's own or another library's."""
+
     def __init__(self, driver: Driver, stream: Any, *, owner: object = None) -> None:
         """`owner` is another library's object that keeps the stream alive. With none, the stream is ours."""
         self.stream = stream

@@ -17,6 +17,8 @@ MEMCPY, MEMSET, DRIVER, RUNTIME, KERNEL, PEER_MEMCPY = 1, 2, 4, 5, 10, 22
 
 
 class Offsets(NamedTuple):
+    """The byte offsets of the fields in one kind of CUPTI record."""
+
     device_id: int
     stream_id: int
     correlation_id: int

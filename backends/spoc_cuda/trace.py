@@ -64,6 +64,8 @@ def _load_cupti() -> Any:
 
 
 class Trace:
+    """A `TRACE` that calls CUPTI's C library directly, and reads whole buffers of records at once."""
+
     def __init__(self, receive: Callable[[Traced], None]) -> None:
         self._receive = receive
         self._cupti = cupti = _load_cupti()

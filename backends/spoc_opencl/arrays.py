@@ -30,7 +30,7 @@ def make_array(queue: Any, memory: Any, offset: int, shape: tuple[int, ...], dty
 
 
 class _Keeper:
-    """An allocator that keeps the owner alive. Views and results inherit an array's allocator."""
+    """A pyopencl allocator that keeps a buffer's owner alive. Views and results inherit an array's allocator."""
 
     def __init__(self, queue: Any, owner: object) -> None:
         self._context = queue.context

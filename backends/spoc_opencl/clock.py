@@ -28,6 +28,8 @@ def choose_tick(device_ticks: int, least_ns: int, most_ns: int, ticks: tuple[flo
 
 
 class Clock:
+    """A device's clock: which command gives a true timestamp, and how long a tick is. Both are found on first use."""
+
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
 

@@ -45,6 +45,8 @@ def build_source(driver: Driver, source: str, name: str = "", flags: Sequence[st
 
 
 class Compiler:
+    """The `COMPILER` of an OpenCL device, which is its driver's own."""
+
     def __init__(self, driver: Driver, flags: Sequence[str] = (), keeps_assembly: bool = False) -> None:
         self._driver = driver
         self._flags = tuple(flags)

@@ -19,6 +19,8 @@ _Property = cl.command_queue_properties
 
 
 class Context:
+    """The `CONTEXT` of an OpenCL device."""
+
     def __init__(self, index: int) -> None:
         self._driver = driver = open_driver(index)
         self._clock = Clock(driver)

@@ -53,6 +53,8 @@ def translating(function: Callable[P, R]) -> Callable[P, R]:
 
 
 class Driver:
+    """One device's pyopencl context, which its `Context` and its `Compiler` share."""
+
     def __init__(self, index: int) -> None:
         self.info = list_devices()[index]
         self.device = native_devices()[index]

@@ -23,6 +23,8 @@ def has_ended(event: Any) -> bool:
 
 
 class Event:
+    """An `EVENT` that queues a marker, or another tiny command, each time that it is recorded."""
+
     def __init__(self, device: DeviceInfo, clock: Clock | None) -> None:
         self.device = device
         self.handle: Any = None
@@ -51,6 +53,8 @@ class Event:
 
 
 class EventPair:
+    """An `EVENT_PAIR` of two timed events."""
+
     def __init__(self, device: DeviceInfo, clock: Clock) -> None:
         self.device = device
         self._start = Event(device, clock)
@@ -75,6 +79,8 @@ class EventPair:
 
 
 class Command:
+    """A `COMMAND` whose times come from its own OpenCL event."""
+
     __slots__ = ("_clock", "_event")
 
     def __init__(self, event: Any, clock: Clock) -> None:

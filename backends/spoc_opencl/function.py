@@ -16,6 +16,8 @@ _Info = cl.kernel_work_group_info
 
 
 class Function:
+    """The `FUNCTION` of a kernel in a built OpenCL program."""
+
     def __init__(self, driver: Driver, binary: Binary, source: str) -> None:
         self._driver = driver
         self._binary = binary

@@ -13,6 +13,8 @@ _IDLE_SECS = 0.1
 
 
 class Hold:
+    """A `HOLD` that blocks a queue on a user event. A watchdog thread completes the event at the time limit."""
+
     def __init__(self, driver: Driver) -> None:
         self._context = driver.context
         self._changed = threading.Condition()

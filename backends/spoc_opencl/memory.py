@@ -22,6 +22,8 @@ _MAP_BOTH_WAYS = cl.map_flags.READ | cl.map_flags.WRITE
 
 
 class _Span:
+    """A range of addresses behind NumPy's array interface."""
+
     def __init__(self, address: int, num_bytes: int) -> None:
         self.__array_interface__ = {"version": 3, "shape": (num_bytes,), "typestr": "|u1", "data": (address, False)}
 
@@ -32,6 +34,8 @@ def bytes_at(address: int, num_bytes: int) -> HostBytes:
 
 
 class SharedVirtualMemory:
+    """`MEMORY` in OpenCL's shared virtual memory (SVM)."""
+
     def __init__(self, driver: Driver, allocation: Any, is_fine_grained: bool = False) -> None:
         """With no allocation the memory is someone else's, and offsets are addresses."""
         self._driver = driver
@@ -63,11 +67,15 @@ class SharedVirtualMemory:
 
 
 class BufferRegion(NamedTuple):
+    """A region of a `cl.Buffer`, by the byte at which it starts."""
+
     buffer: Any
     offset: int
 
 
 class BufferMemory:
+    """`MEMORY` in a `cl.Buffer`, for devices without SVM and for memory that comes from outside."""
+
     def __init__(self, driver: Driver, buffer: Any, first_offset: int = 0) -> None:
         self._buffer = buffer
         self._first_offset = first_offset
@@ -114,7 +122,7 @@ class PinnedMemory:
 
 
 class MappedFile(BufferMemory):
-    """For a CPU device: a shared mapping of a descriptor, which kernels use in place."""
+    """A shared mapping of a file descriptor, which a CPU device's kernels use in place."""
 
     is_always_on_host = True
 

@@ -30,6 +30,8 @@ def _copy_kernel(driver: Driver) -> Any:
 
 
 class Queue:
+    """A `QUEUE` over an in-order OpenCL command queue. It flushes after each command."""
+
     def __init__(self, driver: Driver, clock: Clock, handle: Any, on_destroy: Callable[[Queue], None]) -> None:
         self.handle = handle
         self.identity = handle.int_ptr

@@ -27,6 +27,8 @@ _SPACES = {_Address.GLOBAL: "__global", _Address.CONSTANT: "__constant", _Addres
 
 
 class _Type(NamedTuple):
+    """A C type: the NumPy name of its scalar if it has one, and its size and alignment in bytes."""
+
     scalar: str | None
     size: int
     alignment: int
