@@ -50,6 +50,7 @@ class Stream:
 
     def __init__(self, device: Device, queue: QUEUE) -> None:
         self.device = device
+        """The device that runs its commands."""
         self._queue = queue
         self._key = device, next(device._stream_numbers)  # names it in a profile, without keeping it alive
         self._last_command: Callable[[], COMMAND] | None = (
@@ -89,17 +90,26 @@ class Stream:
 
 
 class _PerThread(threading.local):
+    """The stream that `use_stream` has chosen in each thread."""
+
     stream: Stream | None = None
 
 
 class Device:
-    """A device, from `get_device` or `list_devices`. There is one object for each id."""
+    """A GPU, CPU or accelerator under one backend. Get one from `get_device` or `list_devices`.
+
+    There is one object for each id.
+    """
 
     def __init__(self, backend: str, index: int, info: DeviceInfo) -> None:
         self.id = info.id
+        """The backend's name and the device's index in it, such as "cuda:0"."""
         self.name = info.name
+        """The model's name, as the driver gives it."""
         self.backend = backend
+        """The backend's name, such as "cuda" or "opencl"."""
         self.info = info
+        """Its limits and features."""
         self._index = index
         self._lock: Any = threading.RLock()  # held while a command is queued
         self._thread = _PerThread()
@@ -113,11 +123,15 @@ class Device:
 
     @property
     def default_stream(self) -> Stream:
+        """The stream that work goes to if no other is chosen. On CUDA it is PyTorch's and CuPy's default too."""
         return (self._opened or self._open())[1]
 
     @property
     def current_stream(self) -> Stream:
-        """This thread's choice by `use_stream`; else PyTorch's or CuPy's current stream; else the default."""
+        """The stream that work goes to if a call has no `stream=`.
+
+        It is this thread's choice by `use_stream`; else PyTorch's or CuPy's current stream; else the default stream.
+        """
         if (chosen := self._thread.stream) is not None:
             return chosen
         default = (self._opened or self._open())[1]
@@ -155,6 +169,7 @@ class Device:
         return stream
 
     def create_stream(self) -> Stream:
+        """Makes a new stream, whose work can overlap with that of others. It is released when it is collected."""
         with self._lock:
             return Stream(self, self._context.create_queue())
 
@@ -218,7 +233,7 @@ class Device:
 
 @contextlib.contextmanager
 def use_stream(stream: Stream) -> Iterator[Stream]:
-    """Makes `stream` the current stream of its device, in this thread."""
+    """Makes `stream` the current stream of its device, in this thread, inside a `with` block."""
     if not isinstance(stream, Stream):
         raise ArgumentTypeError(
             f"use_stream takes a Stream, from device.create_stream() or device.wrap_stream(), not {stream!r}."

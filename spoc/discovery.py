@@ -71,9 +71,15 @@ def list_devices() -> list[Device]:
 
 
 def get_device(name: str | Device | None = None) -> Device:
-    """The device with an id ("cuda:1"), or the best working one of a backend ("opencl").
+    """Returns the device with an id, or the best working device of a backend or of the machine.
 
-    With no name: `$SPOC_DEVICE`, else the best working device of all.
+    Args:
+        name: An id such as "cuda:1", a backend such as "opencl", or a `Device`, which is returned as it is. If None,
+            `$SPOC_DEVICE` is used, and without that the best of all devices, GPUs first.
+
+    Raises:
+        UnknownDeviceError: There is no such backend or device.
+        UnavailableError: No such device works. The message says what to install.
     """
     if isinstance(name, Device):
         return name

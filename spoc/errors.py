@@ -23,7 +23,9 @@ class UnavailableError(SpocError):
     def __init__(self, reason: str, remedy: str) -> None:
         super().__init__(reason, remedy)
         self.reason = reason
+        """Why it cannot be used."""
         self.remedy = remedy
+        """What to install or change."""
 
     def __str__(self) -> str:
         return f"{self.reason}\n{self.remedy}"
@@ -59,6 +61,7 @@ class CompileError(SpocError):
     def __init__(self, summary: str, log: str = "") -> None:
         super().__init__(summary, log)
         self.summary = summary
+        """What failed, without the compiler's output."""
         self.log = log
 
     def __str__(self) -> str:

@@ -25,10 +25,10 @@ def as_path(path: Any) -> Path:
 
 
 def decode(data: bytes, *, is_source: bool = False) -> str:
-    """UTF-8 or UTF-16, with a byte order mark or without, and otherwise cp1252.
+    """Decodes UTF-8 or UTF-16, with or without a byte order mark, and otherwise cp1252.
 
-    In a kernel's source, a byte that is not Unicode can only be in a comment or a string, and becomes U+FFFD.
-    That must not change, since the store's keys are hashes of this text.
+    In a kernel's source, a byte that is not Unicode can only be in a comment or a string, and becomes U+FFFD. That must
+    not change, since the store's keys are hashes of this text.
     """
     unicode = json.detect_encoding(data)
     if is_source:
@@ -65,12 +65,12 @@ def parse_json(path: Path, text: str) -> Any:
 
 
 def newer_version_error(where: object, found: object, known: int, remedy: str = "Upgrade spoc.") -> FormatVersionError:
-    """For any format. `where` names the file."""
+    """The error for a file in a newer version of any format. `where` names the file."""
     return FormatVersionError(f"{where} has format version {found}, and this spoc reads up to {known}. {remedy}")
 
 
 def _is_special(path: Path) -> bool:
-    """Such as /dev/stdout, which is written in place."""
+    """Whether the path is not a regular file, as /dev/stdout is not. Such a path is written in place."""
     return os.path.exists(path) and not os.path.isfile(path)
 
 

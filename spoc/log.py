@@ -14,7 +14,7 @@ def is_logging() -> bool:
 
 
 def log(message: str) -> None:
-    """Names and compilers' output are users' text, so control characters are spelled out."""
+    """Logs a line. It may hold users' text, such as a compiler's output, so control characters are spelled out."""
     if is_logging():
         _logger.info("%s", printable(message), stacklevel=2)
 

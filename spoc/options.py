@@ -15,7 +15,7 @@ def default_cache_dir() -> Path:
 
 @functools.lru_cache(maxsize=16)
 def _cache_dir(folder: str, *_depends_on: object) -> Path:
-    """Every call of an operation asks."""
+    """Resolves the cache folder. The result is cached, since every call of an operation needs it."""
     if folder:
         return Path(os.path.expanduser(folder)).absolute()
     import platformdirs

@@ -69,7 +69,7 @@ def spoc_device(request: pytest.FixtureRequest) -> spoc.Device:
 
 
 def _name_without_device(node_id: str, device_id: str) -> str:
-    """So that results from different devices still match."""
+    """A test's id without its device, so that results from different devices still match."""
     test, bracket, parameters = node_id.partition("[")
     if not bracket:
         return node_id
@@ -110,6 +110,8 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
 
 
 class _Saver:
+    """A pytest plugin that gathers the measurements of passing tests, and saves and prints them at the end."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._texts: list[str] = []

@@ -35,7 +35,7 @@ def load_backend(name: str) -> BACKEND:
 
 
 def import_backend(name: str) -> BACKEND:
-    """For abilities that start no driver, so that the process may still fork."""
+    """Imports a backend for abilities that start no driver, so that the process may still fork."""
     module = _BUILT_IN.get(name) or _plugins().get(name)
     if module is None:
         raise UnknownDeviceError(

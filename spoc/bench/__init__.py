@@ -1,4 +1,4 @@
-"""Measurements that can be trusted: the device's own time, with an interval."""
+"""Measures a function's own time on a device, with a confidence interval."""
 
 from typing import Any
 
@@ -14,7 +14,9 @@ from spoc.protocol import Backend
 
 # Served by __getattr__, so that importing loads no driver.
 device: str
+"""The id of the default device. Reading it opens that device."""
 IS_CUDA: bool
+"""Whether the default device is a CUDA device. Reading it opens that device."""
 
 __all__ = [
     "IS_CUDA",

@@ -29,6 +29,8 @@ _MIN_LEAD = 0.005
 
 @frozen(kw_only=True)
 class Comparison(Displayed):
+    """What `compare` returns: the winner, if there is one, and each function's time. Printing it shows a table."""
+
     winner: str | None
     """The candidate that beats every other; None for a tie."""
     ties: tuple[str, ...]
@@ -38,6 +40,7 @@ class Comparison(Displayed):
     intervals: Mapping[str, tuple[float, float]]
     """Each ratio's 95% confidence interval."""
     measurements: Mapping[str, Measurement]
+    """Each candidate's own measurement, by name."""
 
     def __str__(self) -> str:
         names = {name: printable(name) for name in self.ratios}
@@ -120,9 +123,20 @@ def compare(
     budget_ms: float = 2000.0,
     method: str = "event",
 ) -> Comparison:
-    """Times the candidates in turn, until their ratios are known to `precision` or `budget_ms` is spent.
+    """Finds which of several functions is fastest on a device, or that they tie.
 
-    It takes 11 rounds at least, since fewer cannot show a winner.
+    Each round takes one sample of every function, in random order, so that a drift in the device's speed cancels. There
+    are at least 11 rounds, since fewer cannot show a winner. A winner is at least 0.5% faster than every other
+    function, with 99.8% confidence. `device`, `setup`, `cache` and `method` are as for `measure`.
+
+    Args:
+        candidates: Two or more functions of no arguments, by name. Ratios are to the first one's time.
+        precision: Sampling stops once the ratios are known to within this fraction: 0.01 is 1%.
+        budget_ms: It also stops after this long, for all functions together.
+
+    Raises:
+        ArgumentError: There are fewer than two functions, or a setting is not valid.
+        UnsupportedError: The method needs CUDA, or a CUDA graph is being captured.
     """
     flush = check_settings(device, setup, cache, method, precision, budget_ms)
     if not isinstance(candidates, Mapping):

@@ -10,7 +10,10 @@ from spoc.errors import ArgumentTypeError, EventError, EventNotRecordedError, Wr
 
 
 class Event:
-    """On the caller's current device, unless `device` names another. Timing is always on."""
+    """A timing event with the interface of `torch.cuda.Event`, on any backend.
+
+    It is on the caller's current device, unless `device` names another. Timing is on whatever `enable_timing` says.
+    """
 
     def __init__(self, enable_timing: bool = True, *, device: Any = None) -> None:
         self.device = callers_device(device)
@@ -20,6 +23,7 @@ class Event:
         release_with(self, self._event.destroy)
 
     def record(self, stream: Stream | None = None) -> None:
+        """Places the event after the work queued so far on `stream`, by default the current one."""
         queue = stream_for(self.device, stream)._queue
         with self.device._lock:
             self._event.record(queue)
@@ -30,6 +34,7 @@ class Event:
         return bool(self._recorded().is_done())
 
     def synchronize(self) -> None:
+        """Waits until the device reaches the event."""
         self._recorded().synchronize()
 
     def elapsed_time(self, end_event: Event) -> float:

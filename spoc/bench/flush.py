@@ -34,6 +34,8 @@ def flush_bytes(device: Device) -> int:
 
 
 class _Zeros:
+    """Holds the buffer that a device's cache flushes read."""
+
     def __init__(self, device: Device) -> None:
         self.buffer: Buffer | None = None
 

@@ -25,19 +25,27 @@ class Measurement(Displayed):
     """A function's time on a device, from its first command's start to its last one's end."""
 
     device: str
+    """The device's id."""
     samples_ms: tuple[float, ...] = field(repr=False)
+    """The time of each timed call, in order."""
     median_ms: float
+    """The median of the samples, which is the figure to report."""
     interval_ms: tuple[float, float]
     """The median's 95% confidence interval."""
     host_ms: float
     """The median time that the call took on the host."""
     method: str
+    """How the samples were read, such as "held event pair". "held" means that host delays were left out."""
     warnings: tuple[str, ...]
-    """Each starts with its kind, such as "noise:"."""
+    """Reasons to doubt the result. Each starts with its kind, such as "noise:"."""
     flops_per_second: float | None = None
+    """The arithmetic rate. None unless `measure` was given `flops`."""
     bytes_per_second: float | None = None
+    """The memory traffic's rate. None unless `measure` was given `bytes`."""
     share_of_peak_flops: float | None = None
+    """The arithmetic rate over the device's measured peak: 0.5 is half of it."""
     share_of_peak_bandwidth: float | None = None
+    """The memory traffic's rate over the device's measured peak."""
 
     def __str__(self) -> str:
         low, high = map(format_ms, self.interval_ms)

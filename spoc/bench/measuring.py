@@ -17,7 +17,7 @@ from spoc.errors import ArgumentError
 def check_settings(
     device: Device, setup: Work | None, cache: str, method: str, precision: float, budget_ms: float
 ) -> int | None:
-    """Returns the width of the flush's elements; None for no flush."""
+    """Checks what `measure` and `compare` share. Returns the bytes in each read of the flush, or None for no flush."""
     require_device(device)
     if setup is not None:
         checks.function("setup", setup)
@@ -43,11 +43,34 @@ def measure(
     method: str = "event",
     min_samples: int = 3,
 ) -> Measurement:
-    """The device's time for `fn`, free of host delay and of the timer's own offset.
+    """Measures the device's time for a function, without delays on the host or the timer's own overhead.
 
-    It warms up, then samples until the median is known to `precision` or `budget_ms` is spent. `setup`
-    runs untimed before each call. With `flops` (of type `dtype`) or `bytes` for one call, the result also
-    has the rate, and its share of the device's measured peak.
+    It warms up, and then calls the function many times. Each timed call is a sample, which runs from the start of the
+    first launch or copy to the end of the last.
+
+    Args:
+        device: The device that the work runs on.
+        fn: A function of no arguments that queues the work. It should not wait for the device.
+        setup: A function that runs untimed before each call.
+        cache: "cold" flushes the device's caches before each sample, and "warm" does not.
+        flops: The floating-point operations in one call. The result then has their rate, and its share of the device's
+            peak, which is measured on first use.
+        bytes: The bytes that one call reads and writes, for the same two figures.
+        dtype: The type of the arithmetic, which says which peak applies. For 16-bit types it is that of the tensor
+            cores.
+        precision: Sampling stops once the median's 95% confidence interval is within this fraction of it.
+        budget_ms: It also stops after this long. The first call does not count.
+        method: "event" uses the device's events. "cupti" reads the driver's own records, and "cudagraph" captures `fn`
+            once and times replays. Those two need CUDA.
+        min_samples: It takes at least this many samples, even past the budget.
+
+    Returns:
+        The median time with its interval, the samples, and any warnings.
+
+    Raises:
+        ArgumentError: A setting is not valid.
+        UnsupportedError: The method needs CUDA, or a CUDA graph is being captured.
+        UnavailableError: The method is "cupti", and CUPTI is missing or another tool is using it.
     """
     flush = check_settings(device, setup, cache, method, precision, budget_ms)
     checks.function("fn", fn)

@@ -38,12 +38,16 @@ ASLEEP_AFTER_SECS = 2.0
 
 
 class Raw(NamedTuple):
+    """One uncorrected reading, with the call's time on the host and whether the hold ran out of time."""
+
     reading: Reading
     host_ms: float
     gave_up: bool
 
 
 class Offset(NamedTuple):
+    """The calibration of one way of timing: its overhead, and the reading below which nothing was queued."""
+
     overhead_ms: float
     no_work_below_ms: float
 
@@ -65,7 +69,7 @@ class TimerState:
 
 
 class SampleTimer:
-    """A stream and a cache state to measure in."""
+    """Takes raw readings on one stream, with a cold or a warm cache, and corrects them for the timer's overhead."""
 
     def __init__(self, stream: Stream, flush_element_bytes: int | None) -> None:
         self.stream = stream

@@ -21,11 +21,15 @@ _PROBES = 2
 
 
 class Sample(NamedTuple):
+    """One call's corrected time on the device, and its time on the host."""
+
     ms: float
     host_ms: float
 
 
 class Sampler:
+    """Takes samples of one function. It holds the stream for each, until the function proves to wait for the device."""
+
     def __init__(self, timer: SampleTimer, stopwatch: Stopwatch, work: Work, setup: Work | None) -> None:
         self.timer = timer
         self.is_held = timer.state.hold is not None
@@ -40,7 +44,7 @@ class Sampler:
         self._give_ups = 0
 
     def first_call(self) -> None:
-        """Unheld and untimed, since it may compile, load or allocate."""
+        """Calls the function once with no hold and no sample, since it may compile, load or allocate."""
         self._prepare()
         before = time.perf_counter()
         self._work()

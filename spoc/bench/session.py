@@ -29,17 +29,22 @@ def check_method(name: str, method: object) -> None:
 
 
 class _CaptureStream:
-    """One for good: other libraries keep workspaces for each stream that they see."""
+    """The stream on which a device's graphs are captured.
+
+    There is only ever one, since other libraries keep a workspace for each stream that they see.
+    """
 
     def __init__(self, device: Device) -> None:
         self.stream = device.create_stream()
 
 
 class _GraphSampleTimer(SampleTimer):
-    """A graph's launch has an offset of its own."""
+    """The timer for graph replays. It is a class of its own so that their overhead is calibrated separately."""
 
 
 class Session:
+    """A device that is set up for one method of measuring. It makes a `Sampler` for each function."""
+
     def __init__(
         self, device: Device, method: str, flush_element_bytes: int | None, stack: contextlib.ExitStack
     ) -> None:
@@ -74,7 +79,7 @@ class Session:
         return self._device._context
 
     def sampler(self, work: Work, setup: Work | None = None, *, own_streams_only: bool = False) -> Sampler:
-        """Calls `work` a few times, to load it and to see where it runs."""
+        """Makes a sampler. It calls `work` a few times, to load it and to see which streams it uses."""
         if self._method == "cudagraph":
             work = self._as_graph(work, setup)
         sampler = Sampler(self.timer, self._stopwatch, work, setup)

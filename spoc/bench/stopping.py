@@ -16,6 +16,8 @@ _MIN_FOR_TIGHT = 10
 
 
 class Deadline:
+    """A time budget in milliseconds, which starts when it is made."""
+
     def __init__(self, ms: float) -> None:
         self.ms = ms
         self._start = time.perf_counter()

@@ -12,6 +12,8 @@ from spoc.protocol import EVENT, EVENT_PAIR
 
 
 class Reading(NamedTuple):
+    """One time from a device, and the name of the instrument that gave it."""
+
     ms: float
     """As the driver gave it: it may be impossible, and it includes the instrument's offset."""
     instrument: str
@@ -27,6 +29,8 @@ NO_WORK = Reading(0.0, "nothing to time")
 
 
 class Stopwatch(Protocol):
+    """One way to time the work that is queued between `start` and `stop`."""
+
     pair: EVENT_PAIR
     needs_hold: bool
 
@@ -42,7 +46,7 @@ class Stopwatch(Protocol):
 
 
 class PairStopwatch:
-    """An event pair around the work."""
+    """A stopwatch that puts an event pair around the work."""
 
     needs_hold = False
 
@@ -65,7 +69,7 @@ class PairStopwatch:
 
 
 class AllStreamsStopwatch(PairStopwatch):
-    """An event pair that every stream of the device passes, also those of other libraries."""
+    """A stopwatch whose event pair covers every stream of the device, including other libraries'."""
 
     def start(self, stream: Stream) -> EVENT:
         start = super().start(stream)
@@ -87,7 +91,7 @@ class AllStreamsStopwatch(PairStopwatch):
 
 
 class CommandStopwatch(PairStopwatch):
-    """The commands' own events, from the first start to the last end.
+    """A stopwatch that reads the commands' own events, from the first start to the last end.
 
     Outside code can queue commands that spoc does not see. Then only the pair around them has the time.
     """
@@ -115,7 +119,7 @@ class CommandStopwatch(PairStopwatch):
 
 
 class ActivityStopwatch(AllStreamsStopwatch):
-    """The driver's own records of whatever was queued after the hold."""
+    """A stopwatch that reads the driver's own records of whatever was queued after the hold."""
 
     needs_hold = True
 

@@ -38,7 +38,7 @@ def _silence() -> contextlib.ExitStack:
 
 
 class suppress_stdout_stderr:
-    """Inside `with suppress_stdout_stderr():`, the whole process prints nothing. It nests."""
+    """A context manager that silences the whole process's output, including that of C libraries. It nests."""
 
     def __enter__(self) -> "suppress_stdout_stderr":
         global _depth, _undo

@@ -42,12 +42,28 @@ def do_bench(
     grad_to_none: Iterable[Any] | None = None,
     device: Any = None,
 ) -> Any:
-    """The device's milliseconds for `fn`, with a cold cache.
+    """Measures a function's time on the device with a cold cache, taking the arguments of Triton's `do_bench`.
 
-    `warmup` and `rep` are budgets in ms, and `_n_warmup` and `_n_repeat` counts that override them.
-    `quantiles` override `return_mode`; one quantile gives a float, and several a list in their order.
-    `fast_flush` flushes with 4-byte elements, else with 1-byte ones. `backend` is "event", "cupti" or
-    "cudagraph". The `.grad` of each of `grad_to_none` is cleared before each call.
+    Args:
+        fn: A function of no arguments that queues the work.
+        warmup: The milliseconds to spend on warming up.
+        rep: The milliseconds to spend on sampling.
+        _n_warmup: If not 0, the number of warm-up calls, in place of `warmup`.
+        _n_repeat: If not 0, the number of samples, in place of `rep`.
+        quantiles: Quantiles of the samples to return, each from 0 to 1. They override `return_mode`.
+        fast_flush: Flushes the cache with 4-byte reads if true, and with 1-byte reads if false.
+        backend: "event", "cupti" or "cudagraph", as for `measure`'s `method`.
+        return_mode: "mean", "median", "min", "max" or "all".
+        grad_to_none: Tensors whose `.grad` is cleared before each call.
+        device: A device, its id, a CUDA index or a `torch.device`. By default `$SPOC_DEVICE`, else PyTorch's or CuPy's
+            current device, else spoc's default device.
+
+    Returns:
+        Milliseconds: a list for "all" or for several quantiles, and otherwise a float.
+
+    Raises:
+        ArgumentError: A setting is not valid.
+        UnsupportedError: `backend` needs CUDA, or a CUDA graph is being captured.
     """
     checks.function("fn", fn)
     warmup, rep = checks.real_number("warmup", warmup), checks.real_number("rep", rep)

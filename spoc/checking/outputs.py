@@ -1,4 +1,4 @@
-"""A function's outputs, whichever library holds them: reads them, and overwrites them with poison."""
+"""Reads a function's outputs, whichever library holds them, and fills them with a marker value (the poison)."""
 
 from collections.abc import Mapping
 from typing import Any

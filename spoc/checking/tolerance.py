@@ -16,14 +16,17 @@ _CHUNK = 1 << 16
 
 @frozen
 class Tolerance:
-    """An element passes if |actual - expected| <= atol + rtol * |expected|. None suits the dtype."""
+    """How far an output may be from the expected values. None takes the default for the dtype.
+
+    An element passes if |actual - expected| <= atol + rtol * |expected|.
+    """
 
     rtol: float | None = None
     atol: float | None = None
 
 
 def _typical_size(expected: NDArray[Any]) -> float:
-    """Sums cancel to near zero here and there, and their error is that of their neighbours."""
+    """The median magnitude, which scales `atol`. A sum that cancels to near zero keeps the error of its terms."""
     sizes = np.abs(_widen(expected[:: max(expected.size // _CHUNK, 1) | 1]))
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
     return float(np.median(sizes)) if sizes.size else 0.0

@@ -15,6 +15,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def main() -> None:
+    """Runs the `spoc` command on `sys.argv`, and exits. One of spoc's errors is printed without a traceback."""
     from spoc.cli.app import app
 
     for stream in (sys.stdout, sys.stderr):

@@ -27,6 +27,8 @@ def _comparable(key: str, value: Any) -> str:
 
 
 class CacheFile:
+    """A cache in Kernel Tuner's format: the trials that it holds, and a way to add more."""
+
     def __init__(
         self,
         path: Any,

@@ -73,7 +73,18 @@ def tune_kernel(
     seed: int | None = None,
     **unsupported: Any,
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    """Takes Kernel Tuner's arguments, and returns its `(results, env)`. docs/kernel-tuner.md lists the differences."""
+    """Tunes a kernel with spoc, taking the arguments of Kernel Tuner's `tune_kernel`.
+
+    Its guided strategies all run spoc's own search. docs/kernel-tuner.md compares the two in detail.
+
+    Returns:
+        `(results, env)`: a dict for each candidate with its parameters and its `time` in ms, and a dict that describes
+            the device and has the `best_config`.
+
+    Raises:
+        UnsupportedError: An argument needs something that spoc lacks, such as `verify` or `observers`.
+        TuningError: No candidate works.
+    """
     _refuse(unsupported)
     params = Space(tune_params).params
     names = list(params)

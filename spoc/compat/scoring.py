@@ -24,6 +24,8 @@ _HIGHER_IS_BETTER = {
 
 @frozen
 class Scoring:
+    """A script's metrics and objective, which turn a trial into Kernel Tuner's dict and into a score."""
+
     metrics: Mapping[str, Any]
     objective: str
     sign: int

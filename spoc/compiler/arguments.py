@@ -29,7 +29,7 @@ _STANDS_IN_FOR = {
 
 
 class Packed(bytes):
-    """A struct that the driver filled in."""
+    """The bytes of a struct that the driver filled in, which go to a kernel as they are."""
 
 
 def converter_for(label: str, parameter: Parameter) -> Converter:

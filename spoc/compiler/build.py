@@ -42,11 +42,25 @@ def compile_kernel(
     pass_configs: Mapping[Any, Any] | None = None,
     compiler_options: Sequence[str] | str = (),
 ) -> Kernel:
-    """Compiles the kernel called `name`, or finds it in the cache.
+    """Compiles a kernel for a device, or finds it in the cache.
 
-    `source` is text, a Path, or a dict from backend to either. OpenCL C runs on every backend, and
-    CUDA C++ on CUDA. Each of `defines` becomes a macro. `pass_configs` replaces the current `PassContext`.
-    `compiler_options` reach the device's compiler as they are.
+    Args:
+        device: The device to run it on.
+        source: Source text, a `Path` to a file, or a dict from a backend's name to either. OpenCL C runs on every
+            backend, and CUDA C++ on CUDA.
+        name: The name of the kernel's function. A template needs its arguments, as in "scale<float>".
+        defines: Macros by name. Each value is a number, one line of text, or None for an empty macro.
+        include_dirs: Folders to search for headers.
+        pass_configs: Compile options, as for `PassContext`. They replace those of the current context.
+        compiler_options: Flags that reach the device's compiler as they are.
+
+    Returns:
+        The loaded kernel. Call it to launch it.
+
+    Raises:
+        CompileError: The source does not compile, or has no kernel of this name.
+        UnsupportedError: The source is CUDA C++, and the device is not a CUDA device.
+        ArgumentError: The file cannot be read, or a macro or an option is not valid.
     """
     context = PassContext.current() if pass_configs is None else PassContext(pass_configs)
     options = options_of(context, split_flags(compiler_options))
@@ -113,7 +127,7 @@ def _own_macros(target: Language, options: CompileOptions) -> str:
 
 
 def _reads_unseen_files(text: str, options: CompileOptions) -> bool:
-    """No key covers such a file, so the kernel cannot be cached."""
+    """Whether the compiler may read a file that the cache's key does not cover. Such a kernel is not cached."""
     return has_computed_include(text) or any(re.match(r"\s*-(I|-?(pre-)?include)", flag) for flag in options.raw_flags)
 
 
@@ -156,7 +170,7 @@ def compile_binary(
 
 
 class _Loaded:
-    """The kernels used last. Loading is slow, and unloading waits for the device."""
+    """A device's most recently used kernels. They stay loaded, since loading is slow and unloading waits."""
 
     def __init__(self, device: Device) -> None:
         self.kernels: dict[tuple[str, str, Path, CompileOptions], Kernel] = {}

@@ -37,12 +37,26 @@ def _use(parameter: Parameter) -> Use:
 
 
 class Kernel:
-    """From `compile_kernel`. Calling it queues a launch, and returns without waiting."""
+    """A compiled kernel that is loaded on a device. `compile_kernel` makes one.
+
+    `kernel(*args, grid, block, stream=None, shared_bytes=0)` queues a launch, and returns without waiting.
+
+    A pointer parameter takes a buffer, another library's array on the same device, or None. Other parameters take
+    numbers, tuples for vectors, and attrs instances or NumPy records for structs. On every backend `grid` counts blocks
+    and `block` counts threads, each as one to three numbers. A grid with a 0 launches nothing. `shared_bytes` is the
+    dynamic shared memory for each block, and `stream` is by default the current stream.
+
+    A call raises `ArgumentTypeError` if the arguments do not match the parameters, `WrongDeviceError` for a buffer of
+    another device, and `LaunchError` if the sizes exceed the device's limits.
+    """
 
     def __init__(self, device: Device, name: str, binary: Binary, text: str, is_verbose: bool = False) -> None:
         self.device = device
+        """The device that it is loaded on."""
         self.name = name
+        """The name of its function, as given to `compile_kernel`."""
         self.log = f"{binary.log}\n{binary.report}".strip() if is_verbose else binary.log
+        """The compiler's warnings. With `tl.enable_ptxas_verbose_output`, also NVIDIA's report of its resources."""
         self._binary = binary
         self._profiled_as: str | None = name
         with device._lock:
@@ -65,7 +79,7 @@ class Kernel:
 
     @property
     def resources(self) -> Resources:
-        """Registers, spills, shared memory and occupancy."""
+        """The registers and shared memory that it uses, its spills, and its occupancy."""
         function = self._function
         most = min(function.max_threads_per_block, USUAL_BLOCK)
         block = math.prod(function.required_block) if function.required_block else most
@@ -106,7 +120,10 @@ class Kernel:
     def bind(
         self, *args: Any, grid: Extent, block: Extent, stream: Any = None, shared_bytes: int = 0
     ) -> Callable[..., None]:
-        """Checks a launch once. The function that it returns launches, and takes only `stream=`."""
+        """Checks a launch once, and returns a function that repeats it.
+
+        The arguments are those of a call. The function that is returned takes only `stream=`.
+        """
         if len(args) != len(self._parameters):
             raise self._wrong_count(len(args))
         device = self.device

@@ -46,7 +46,7 @@ def _unreadable(problem: str) -> ArgumentError:
 
 
 class _Macros:
-    """Enough of C's preprocessor: it substitutes text, so brackets matter as they do to the compiler."""
+    """A small C preprocessor for a source's macros. It substitutes text, so brackets matter as they do in C."""
 
     def __init__(self, text: str) -> None:
         self.found: dict[str, set[tuple[str, str]]] = {}

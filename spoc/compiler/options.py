@@ -27,7 +27,7 @@ _MACRO_KEYS = {Key.TIR_NOALIAS: "spoc_restrict", Key.TL_CONFIG_INDEX_BITWIDTH: "
 
 @frozen(kw_only=True)
 class CompileOptions:
-    """Plain data, which travels with a launch to whichever process compiles it."""
+    """The options for compiling one source, as plain data that travels with a launch to any process."""
 
     flags: tuple[tuple[Flag, Any], ...] = ()
     raw_flags: tuple[str, ...] = ()

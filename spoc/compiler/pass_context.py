@@ -19,9 +19,16 @@ _warned: set[tuple[str, str]] = set()
 
 
 class PassContext:
-    """Compile options for this thread or task, inside a `with` block. An inner context replaces the outer one.
+    """Compile options that apply to this thread or task, inside a `with` block.
 
-    The keys of `config` are `PassConfigKey` members, or their strings.
+    An inner context replaces the outer one. `context[key]` gives a key's value, or its default.
+
+    Args:
+        config: The options' values. Each key is a `PassConfigKey` or its string, such as "tl.enable_fast_math".
+
+    Raises:
+        ArgumentError: A key is unknown, or a value is out of range.
+        ArgumentTypeError: A value has the wrong type.
     """
 
     def __init__(self, config: Mapping[Any, Any] | None = None) -> None:

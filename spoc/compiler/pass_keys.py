@@ -74,7 +74,10 @@ _ANY, _OPS, _TL = Scope
 
 
 class PassConfigKey(StrEnum):
-    """A compile option. Each member has a `default`, a `scope`, and its effect as `__doc__`."""
+    """The key of a compile option, for a `PassContext`.
+
+    Each member has a `default`, a `scope` that says what it acts on, and its effect as `__doc__`.
+    """
 
     default: Any
     scope: Scope

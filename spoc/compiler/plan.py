@@ -35,6 +35,8 @@ class TensorMap:
 
 @frozen(kw_only=True)
 class Launch:
+    """One launch as plain data: the kernel to compile, its arguments and its sizes."""
+
     source: Source
     name: str
     defines: Mapping[str, Any]
@@ -47,8 +49,10 @@ class Launch:
 
 @frozen
 class Plan:
+    """The launches that compute one result, and the temporary buffers that they need."""
+
     launches: tuple[Launch, ...]
-    """In order."""
+    """The launches, in the order in which they run."""
     scratch: tuple[tuple[int, str], ...] = ()
     """The size and dtype of each temporary buffer."""
 
@@ -63,6 +67,8 @@ class Plan:
 
 @frozen
 class LoadedPlan:
+    """A plan whose kernels are loaded on a device. Calling it allocates the scratch buffers and launches them."""
+
     plan: Plan
     kernels: tuple[Kernel, ...]
 

@@ -13,6 +13,8 @@ USUAL_BLOCK = 256
 
 
 class _Unit(NamedTuple):
+    """The most warps, blocks and shared memory that one compute unit of an NVIDIA architecture can hold."""
+
     warps: int
     blocks: int
     shared_kib: int
@@ -46,21 +48,28 @@ def _round_up(count: int, step: int) -> int:
 
 @frozen(kw_only=True)
 class Resources:
-    """`kernel.resources`. A figure is None where the compiler does not give it, as a CPU's does not for registers."""
+    """What a compiled kernel needs of the device, from `Kernel.resources`.
+
+    A figure is None if the compiler does not give it. A CPU's gives no registers, for example.
+    """
 
     registers: int | None
-    """For each thread, as are the stack and the spills."""
+    """The number of registers for each thread."""
     stack_bytes: int | None
+    """The size of each thread's stack frame."""
     spill_store_bytes: int | None
+    """The bytes that each thread stores to memory for lack of registers."""
     spill_load_bytes: int | None
+    """The bytes that each thread loads back from those spills."""
     shared_bytes: int | None
-    """For each block: what the kernel declares, without a launch's `shared_bytes`."""
+    """The shared memory that the kernel declares for each block, without a launch's `shared_bytes`."""
     block: int
     """The block that `occupancy` is for: 256 threads, unless the kernel needs another."""
     _capability: int | None = field(repr=False)
 
     @property
     def occupancy(self) -> float | None:
+        """The share of a compute unit's warps that can be resident, from 0 to 1, in blocks of `block` threads."""
         return self.occupancy_for(self.block)
 
     def occupancy_for(self, block: int, shared_bytes: int = 0) -> float | None:

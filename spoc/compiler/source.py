@@ -23,7 +23,7 @@ _DIRECTIVE = re.compile(r"\s*#\s*(include|pragma\s+once|else|elif|endif)\b")
 
 @frozen(cache_hash=True)
 class Source:
-    """The user's own headers are written into the text, so the text alone decides the binary."""
+    """A kernel's text and its language. The user's headers are written into it, so it alone decides the binary."""
 
     text: str
     language: Language

@@ -12,6 +12,8 @@ Span = tuple[int, int]
 
 
 class KernelDefinition(NamedTuple):
+    """Where a kernel's parameters and body are in a source."""
+
     name: str
     parameters: list[Span]
     body_start: int

@@ -22,7 +22,10 @@ from spoc.protocol import MEMORY, Backend, DeviceKind
 
 
 class _Outside:
-    """All borrowed memory shares one history, by address, since one array can be borrowed twice."""
+    """The one history of accesses that all of a device's borrowed memory shares.
+
+    It goes by address, since one array can be borrowed twice.
+    """
 
     def __init__(self, device: Device) -> None:
         self.history = History()
@@ -123,9 +126,17 @@ def _wait_for_everything(stream: Stream) -> None:
 
 
 def from_dlpack(tensor: Any, *, device: Device | None = None, stream: Any = None) -> Buffer:
-    """A buffer over another library's contiguous array, ordered after all work queued so far.
+    """Makes a buffer over another library's array, without a copy. It is ordered after all work queued so far.
 
-    It also takes `__cuda_array_interface__`. A host array is shared with a CPU device.
+    Args:
+        tensor: A C-contiguous array with `__dlpack__` or `__cuda_array_interface__`, or a pyopencl array. A host array
+            is shared with a CPU device.
+        device: The device that the array must be on. For a host array, the CPU device to share it with.
+        stream: The stream that the buffer is created on. By default, the current one.
+
+    Raises:
+        ArgumentError: The array is not contiguous or not aligned, or it is on another device than `device`.
+        UnsupportedError: It is a host array, and there is no CPU device to share it with.
     """
     if is_pyopencl_array(tensor):
         home = device_of(tensor)

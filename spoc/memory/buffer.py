@@ -27,12 +27,12 @@ _READ, _WRITE = (Use.READ,), (Use.WRITE,)
 
 
 class _OutOfRange(SpocError, IndexError):
-    """Also an IndexError, which is what ends a `for` loop over a buffer."""
+    """An index outside a buffer. It is also an `IndexError`, which is what ends a `for` loop over a buffer."""
 
 
 @functools.cache
 def _token_for(*traits: object) -> object:
-    """One for all buffers that a kernel's check cannot tell apart."""
+    """An object that is shared by all buffers that a kernel's argument check cannot tell apart."""
     return object()
 
 
@@ -41,7 +41,11 @@ def as_bytes(array: NDArray[Any]) -> HostBytes:
 
 
 class Buffer:
-    """A C-contiguous array on a device, from `empty`, `zeros` or `to_device`, or a view of one."""
+    """A C-contiguous array on a device, from `empty`, `zeros` or `to_device`, or a view of one.
+
+    An index or a slice of the first axis gives a view. The memory is freed when the buffer and all its views are
+    collected. spoc orders the work on it between streams.
+    """
 
     __slots__ = (
         *("__weakref__", "_dtype", "_history", "_is_writable", "_kind", "_lease", "_region", "_shape"),
@@ -59,6 +63,7 @@ class Buffer:
         is_writable: bool = True,
     ) -> None:
         self.device: Device = stream.device
+        """The device that it belongs to."""
         self._stream = stream
         self._lease = lease
         self._shape = shape
@@ -73,14 +78,17 @@ class Buffer:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of elements along each axis."""
         return self._shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The elements' type, as a NumPy dtype."""
         return self._dtype
 
     @property
     def kind(self) -> MemoryKind:
+        """The kind of memory that it is in."""
         return self._kind
 
     @property
@@ -90,22 +98,27 @@ class Buffer:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self._shape)
 
     @property
     def num_bytes(self) -> int:
+        """The size of all its elements together."""
         return self._stop - self._start
 
     @property
     def is_empty(self) -> bool:
+        """Whether it has no elements."""
         return self._stop == self._start
 
     @property
     def is_writable(self) -> bool:
+        """False for a view from `read_only`, and for another library's read-only array."""
         return self._is_writable
 
     def __len__(self) -> int:
@@ -193,7 +206,7 @@ class Buffer:
     # Copies
 
     def numpy(self, *, stream: Any = None) -> NDArray[Any]:
-        """A copy on the host. Waits for the work that writes this buffer."""
+        """Returns a copy on the host, as a NumPy array. It waits for the work that writes this buffer."""
         array = np.empty(self._shape, self._dtype)
         chosen = stream_for(self.device, stream)
         if not self.is_empty:

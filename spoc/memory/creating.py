@@ -20,7 +20,21 @@ def _as_shape(shape: Any) -> tuple[int, ...]:
 
 
 def empty(device: Device, shape: Any, dtype: Any = "float32", *, kind: str = "device", stream: Any = None) -> Buffer:
-    """A buffer whose contents are not set. `kind` is "device", "pinned", "unified" or "mapped"."""
+    """Allocates a buffer whose contents are not set.
+
+    Args:
+        device: The device that it is for.
+        shape: A number of elements, or a tuple of sizes.
+        dtype: The elements' type: anything that `device_dtype` takes.
+        kind: "device", "pinned", "unified" or "mapped", as in `MemoryKind`. Pinned and unified memory give a
+            `HostBuffer`.
+        stream: The stream that it is created on, by default the current one. It can then be used on any.
+
+    Raises:
+        OutOfMemoryError: It does not fit.
+        UnsupportedError: The device lacks this kind of memory.
+        ArgumentTypeError: A device cannot hold this dtype.
+    """
     chosen = stream_for(require_device(device), stream)
     memory_kind = require_kind(device, kind)
     sizes = _as_shape(shape)
@@ -32,14 +46,22 @@ def empty(device: Device, shape: Any, dtype: Any = "float32", *, kind: str = "de
 
 
 def zeros(device: Device, shape: Any, dtype: Any = "float32", *, kind: str = "device", stream: Any = None) -> Buffer:
-    """A buffer of zeros."""
+    """Allocates a buffer that is filled with zeros. The arguments and errors are as for `empty`."""
     buffer = empty(device, shape, dtype, kind=kind, stream=stream)
     buffer._fill_bytes(0, buffer.stream)
     return buffer
 
 
 def to_device(device: Device, array: Any, dtype: Any = None, *, kind: str = "device", stream: Any = None) -> Buffer:
-    """A new buffer with a copy of the array, which may have any strides or byte order, or be on a device."""
+    """Copies an array into a new buffer. The array may be changed as soon as this returns.
+
+    `device`, `kind`, `stream` and the errors are as for `empty`.
+
+    Args:
+        array: Anything that NumPy makes an array of, with any strides or byte order. It may also be a buffer, or
+            another library's contiguous array, on any device.
+        dtype: The type to convert the elements to. By default they keep theirs.
+    """
     chosen = stream_for(require_device(device), stream)
     home = device_of(array)
     with Loan(home or device, [array] if home else [], chosen if home is device else None) as borrowed:
@@ -52,9 +74,10 @@ def to_device(device: Device, array: Any, dtype: Any = None, *, kind: str = "dev
 
 
 def import_memory(device: Device, fd: Any, shape: Any, dtype: Any = "float32", *, stream: Any = None) -> Buffer:
-    """A buffer over memory that another process or API exported. The descriptor stays the caller's.
+    """Makes a buffer over memory that another process or API exported, as with `Buffer.export_fd`.
 
-    The shape must cover the whole of that memory. Nothing orders this process's work with the other's.
+    `fd` is the file descriptor, which stays the caller's to close. `shape` and `dtype` must cover the whole of that
+    memory. Nothing orders this process's work with the other's.
     """
     chosen = stream_for(require_device(device), stream)
     kind = require_kind(device, MemoryKind.MAPPED)

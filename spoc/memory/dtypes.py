@@ -12,7 +12,9 @@ from spoc.errors import ArgumentTypeError
 
 # NumPy has no 128-bit integers, so they are records of two halves.
 int128: np.dtype[Any] = np.dtype([("int128_low", "<u8"), ("int128_high", "<i8")], align=True)
+"""The dtype of signed 128-bit integers: a record of two 64-bit halves. `Buffer.tolist` gives them as ints."""
 uint128: np.dtype[Any] = np.dtype([("uint128_low", "<u8"), ("uint128_high", "<u8")], align=True)
+"""The dtype of unsigned 128-bit integers: a record of two 64-bit halves."""
 
 _WIDE = {"int128": int128, "uint128": uint128}
 _REMEDY = "Use bool, an integer type, float16, bfloat16, float32, float64, or a struct of these."
@@ -137,6 +139,8 @@ def to_list(array: NDArray[Any]) -> Any:
 
 
 class _ByDtype(type):
+    """A metaclass that answers `isinstance` and `issubclass` by whether `device_dtype` accepts the type."""
+
     def __subclasscheck__(cls, subclass: Any) -> bool:
         try:
             device_dtype(subclass)
@@ -151,8 +155,8 @@ class _ByDtype(type):
 
 
 class DeviceRepr(metaclass=_ByDtype):
-    """What may cross to a device, as an element or by value: ask with `isinstance` or `issubclass`.
+    """The class of all types that a device can hold, for use with `isinstance` and `issubclass`.
 
-    bool, integers of 8 to 128 bits, float16, bfloat16, float32, float64, their complex pairs, and structs of
+    They are bool, integers of 8 to 128 bits, float16, bfloat16, float32, float64, complex64, complex128, and structs of
     these: aligned structured dtypes and attrs classes.
     """

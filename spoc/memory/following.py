@@ -8,6 +8,8 @@ from spoc.protocol import EVENT
 
 
 class _Timings(threading.local):
+    """The timings that are in progress in each thread."""
+
     def __init__(self) -> None:
         # For each timing in progress: its start; its streams, the first being the one that it runs on;
         # and what else to do with a new one.

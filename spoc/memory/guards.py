@@ -15,7 +15,7 @@ from spoc.memory.ordering import Use, touch
 
 
 class SyncOnDrop:
-    """Does one thing, once: when its `with` block ends, on `close()`, or when it is collected."""
+    """A guard that runs an action once: when its `with` block ends, on `close()`, or when it is collected."""
 
     def __init__(self, action: Callable[[], None]) -> None:
         self._action = action
@@ -23,7 +23,7 @@ class SyncOnDrop:
 
     @classmethod
     def record_event(cls, event: Any, stream: Stream) -> SyncOnDrop:
-        """Records the event, from `create_event`, on the stream. With no event it does nothing."""
+        """Makes a guard that records an event from `create_event` on the stream. With no event it does nothing."""
         if event is None:
             return cls(lambda: None)
         if not hasattr(event, "_recorder_on"):
@@ -32,12 +32,13 @@ class SyncOnDrop:
 
     @classmethod
     def sync_stream(cls, stream: Stream | None) -> SyncOnDrop:
-        """Waits for the stream. With no stream it does nothing."""
+        """Makes a guard that waits for the stream. With no stream it does nothing."""
         if stream is not None and not hasattr(stream, "synchronize"):
             raise ArgumentTypeError(f"Expected None or a stream, not {stream!r}.")
         return cls(stream.synchronize if stream is not None else lambda: None)
 
     def close(self) -> None:
+        """Runs the action now, unless it has already run."""
         if self._pending.detach():
             self._action()  # here, and not through the finalizer, so that an error reaches the caller
 
@@ -57,34 +58,51 @@ def lend(operand: Any, stream: Stream, use: Use, expose: Callable[[], Any]) -> I
 
 @runtime_checkable
 class DeviceSlice(Protocol):
-    """A run of elements that a device can reach."""
+    """The protocol of a run of elements that a device can reach. `Buffer` follows it."""
 
     def __len__(self) -> int: ...
     @property
-    def num_bytes(self) -> int: ...
+    def num_bytes(self) -> int:
+        """The size of all its elements together."""
+
     @property
-    def is_empty(self) -> bool: ...
+    def is_empty(self) -> bool:
+        """Whether it has no elements."""
+
     @property
-    def stream(self) -> Stream: ...
+    def stream(self) -> Stream:
+        """The stream that it was created on."""
 
 
 @runtime_checkable
 class DevicePtr(DeviceSlice, Protocol):
-    def device_ptr(self, stream: Any = None) -> contextlib.AbstractContextManager[Any]: ...
+    """The protocol of device memory that outside code can read. `Buffer` follows it."""
+
+    def device_ptr(self, stream: Any = None) -> contextlib.AbstractContextManager[Any]:
+        """Lends the memory to code that reads it on `stream`, inside a `with` block."""
 
 
 @runtime_checkable
 class DevicePtrMut(DeviceSlice, Protocol):
-    def device_ptr_mut(self, stream: Any = None) -> contextlib.AbstractContextManager[Any]: ...
+    """The protocol of device memory that outside code can write. `Buffer` follows it."""
+
+    def device_ptr_mut(self, stream: Any = None) -> contextlib.AbstractContextManager[Any]:
+        """Lends the memory to code that writes it on `stream`, inside a `with` block."""
 
 
 @runtime_checkable
 class HostSlice(Protocol):
-    """Memory that the host can reach. A NumPy array counts, through the functions of the same names."""
+    """The protocol of memory that the host can reach. `HostBuffer` follows it.
+
+    A NumPy array counts too, through the functions of the same names as these methods.
+    """
 
     def __len__(self) -> int: ...
-    def stream_synced_slice(self, stream: Any = None) -> contextlib.AbstractContextManager[NDArray[Any]]: ...
-    def stream_synced_mut_slice(self, stream: Any = None) -> contextlib.AbstractContextManager[NDArray[Any]]: ...
+    def stream_synced_slice(self, stream: Any = None) -> contextlib.AbstractContextManager[NDArray[Any]]:
+        """A read-only NumPy view, for a `with` block. Entering waits for the device's writes."""
+
+    def stream_synced_mut_slice(self, stream: Any = None) -> contextlib.AbstractContextManager[NDArray[Any]]:
+        """A writable NumPy view, for a `with` block. Entering waits for the device's reads and writes."""
 
 
 HostSlice.register(np.ndarray)

@@ -22,7 +22,7 @@ Guard = contextlib.AbstractContextManager[NDArray[Any]]
 
 
 class HostBuffer(Buffer):
-    """Pinned or unified memory."""
+    """A buffer in pinned or unified memory, which the host can read and write in place."""
 
     __slots__ = ()
 
@@ -75,7 +75,10 @@ def _require_array(host: Any) -> NDArray[Any]:
 
 
 def stream_synced_slice(host: HostBuffer | NDArray[Any], stream: Any) -> Guard:
-    """The method of that name, for any host slice. For a plain array, leaving waits for the stream."""
+    """A read-only NumPy view of a `HostBuffer` or an array, for a `with` block.
+
+    For a buffer, entering waits for the device's writes. For a plain array, leaving waits for `stream`.
+    """
     if isinstance(host, HostBuffer):
         return host.stream_synced_slice(stream)
     view = _require_array(host).view()

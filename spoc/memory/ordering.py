@@ -20,13 +20,15 @@ _MAX_SPARE_EVENTS = 256
 
 
 class Use(IntEnum):
+    """How a command uses an argument's memory."""
+
     NONE = 0
     READ = 1
     WRITE = 2
 
 
 class _Marker:
-    """The end of one command."""
+    """An event that marks the end of one command, with the command's number in its stream."""
 
     __slots__ = ("_spare", "event", "serial", "stream")
 
@@ -48,6 +50,8 @@ class _Marker:
 
 
 class _Access(NamedTuple):
+    """One command's read or write of a range of bytes."""
+
     start: int
     stop: int
     is_write: bool
@@ -93,7 +97,7 @@ def _shorten(accesses: list[_Access]) -> list[_Access]:
 
 
 class _Streams:
-    """A device's streams, as far as ordering knows them."""
+    """A device's ordering state: its only stream so far, or the epoch once there are several."""
 
     def __init__(self, device: Device) -> None:
         self.sole: Stream | None = None

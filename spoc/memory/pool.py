@@ -25,7 +25,10 @@ _MAX_CACHED = 1 << 30
 
 
 class MemoryKind(StrEnum):
+    """Where a buffer's memory is, and what can reach it. These are the values of `kind=`."""
+
     DEVICE = "device"
+    """The device's own memory, which the host reaches only by copying."""
     PINNED = "pinned"
     """On the host, and locked there, so that copies do not make the host wait."""
     UNIFIED = "unified"
@@ -56,6 +59,8 @@ def require_kind(device: Device, kind: Any) -> MemoryKind:
 
 @define(eq=False)
 class Block:
+    """One allocation from the driver, with its history of accesses."""
+
     memory: MEMORY
     num_bytes: int
     kind: MemoryKind = MemoryKind.DEVICE
@@ -87,6 +92,8 @@ def check_fits(info: DeviceInfo, num_bytes: int, what: str = "A buffer") -> None
 
 
 class Pool:
+    """A device's allocator. It keeps freed blocks for reuse, up to a limit."""
+
     def __init__(self, device: Device) -> None:
         self._device = device
         self._limit = min(_MAX_CACHED, device.info.total_memory // 16)

@@ -23,14 +23,16 @@ _NO_ORDERING = -1
 
 
 class _CannotShare(UnsupportedError, BufferError):
-    """DLPack's consumers expect a BufferError."""
+    """A buffer cannot be exported as asked. It is also a `BufferError`, which DLPack's consumers expect."""
 
 
 class _NoSuchInterface(UnsupportedError, AttributeError):
-    """So that `hasattr` is false."""
+    """A buffer has no `__cuda_array_interface__`. It is also an `AttributeError`, so that `hasattr` is false."""
 
 
 class _Carrier:
+    """Shows NumPy a buffer's bytes at an address, and keeps the buffer alive as the array's base."""
+
     def __init__(self, buffer: Buffer, address: int, is_writable: bool) -> None:
         self.buffer = buffer
         self.__array_interface__ = {

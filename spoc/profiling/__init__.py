@@ -21,6 +21,7 @@ from spoc.timing.events import DeviceEvent, create_event, destroy_event, record_
 from spoc.timing.timers import Timer, create_timer, timer_destroy, timer_elapsed_ms, timer_start, timer_stop
 
 enabled: bool  # served by __getattr__, so that it is never stale
+"""Whether profiling is on now, as `is_enabled()` returns."""
 
 __all__ = [
     "EVENT",

@@ -12,6 +12,8 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 class Kind(StrEnum):
+    """What an event of a profile is."""
+
     KERNEL = "kernel"
     COPY = "copy"
     """Copies and fills."""
@@ -21,6 +23,8 @@ class Kind(StrEnum):
 
 
 class Label(NamedTuple):
+    """What an event is counted under: its kind, name and device, and for a span the work that it declares."""
+
     kind: str
     name: str
     device: str = ""
@@ -41,7 +45,7 @@ RECORDED_TRACK = Track("", 0, "Recorded by the program")
 
 
 class Batch(NamedTuple):
-    """Times are nanoseconds on the clock of `time.perf_counter_ns`."""
+    """Some events of a profile, as tables. Times are nanoseconds on the clock of `time.perf_counter_ns`."""
 
     labels: list[Label]
     tracks: list[Track]

@@ -21,6 +21,8 @@ _EVENTS_AT_ONCE = 1 << 14
 
 
 class _Figures:
+    """The running totals and a random sample of the times, for one row of a profile."""
+
     def __init__(self, label: Label) -> None:
         self.label = label
         self.calls = 0
@@ -64,6 +66,8 @@ class _Figures:
 
 
 class Collector:
+    """Takes batches of events from any thread, and makes a `Profile` of them at the end."""
+
     def __init__(self, max_events: int) -> None:
         self.began_ns = time.perf_counter_ns()
         self._max_events = max_events

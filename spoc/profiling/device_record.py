@@ -9,6 +9,8 @@ from spoc.protocol import DeviceInfo
 
 @frozen(kw_only=True)
 class DeviceRecord:
+    """A device as saved results describe it."""
+
     id: str
     name: str = "unknown"
     platform: str = ""

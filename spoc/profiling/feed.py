@@ -24,6 +24,8 @@ _taking = threading.Lock()
 
 
 class _ThisThread(threading.local):
+    """The timeline track of each host thread."""
+
     def __init__(self) -> None:
         self.track = Track("", threading.get_native_id(), threading.current_thread().name)
 

@@ -10,7 +10,7 @@ from spoc.errors import SpocWarning
 
 
 class _Depth:
-    """Drivers do not count nesting, so an inner stop would end the outer range."""
+    """Counts a device's open `Profiler` blocks. Drivers do not, so an inner stop would end the outer range."""
 
     def __init__(self, device: Device) -> None:
         self.lock = threading.Lock()
@@ -18,13 +18,15 @@ class _Depth:
 
 
 class Profiler:
-    """A context manager around `cuProfilerStart` and `cuProfilerStop`. It nests, also across threads.
+    """A context manager that marks where Nsight Systems and Nsight Compute collect. It nests, also across threads.
 
-    Run the program under `ncu --profile-from-start off`, or `nsys profile --capture-range=cudaProfilerApi`.
+    It calls `cuProfilerStart` and `cuProfilerStop`. Run the program under `ncu --profile-from-start off`, or `nsys
+    profile --capture-range=cudaProfilerApi`.
     """
 
     def __init__(self, device: Device) -> None:
         self.device = require_device(device)
+        """The device whose work is collected. On a backend with no such tool, entering only warns."""
 
     def __enter__(self) -> Self:
         context = self.device._context

@@ -13,7 +13,11 @@ from spoc.text import format_ms, format_table, one_line
 
 @frozen(kw_only=True)
 class ProfileRow:
-    """All calls of one name on one device."""
+    """The totals of all calls of one `name` on one device.
+
+    `calls` counts them. `total_ms`, `median_ms`, `min_ms`, `max_ms` and the standard deviation `std_ms` are of their
+    times.
+    """
 
     name: str
     kind: str
@@ -31,14 +35,16 @@ class ProfileRow:
     device_ms: float | None = None
     """For a span, the total of the commands that were launched inside."""
     flops: float = 0.0
+    """For a span, the floating-point operations that it declared, over all calls."""
     bytes: float = 0.0
-    """For a span, the totals that it declared."""
+    """For a span, the bytes that it declared, over all calls."""
     dtype: str = "float32"
+    """For a span, the type of the arithmetic that it declared."""
 
 
 @frozen(kw_only=True, eq=False)
 class Timeline:
-    """Columns with an entry for each event. Times are nanoseconds since the profile began."""
+    """A profile's events, as columns with an entry for each. Times are nanoseconds since the profile began."""
 
     tracks: tuple[Track, ...]
     row: NDArray[np.int64]
@@ -56,14 +62,21 @@ class Timeline:
 
 @frozen(kw_only=True, eq=False)
 class Profile(Displayed):
+    """Where a program's time went: a row of totals for each kernel, copy and span. Printing it shows a table.
+
+    `record_profile` makes one, and `spoc.report` saves and draws it.
+    """
+
     rows: tuple[ProfileRow, ...]
-    """The largest total first, and spans last."""
+    """The rows, with the largest total first and spans last."""
     wall_ms: float
+    """The length of the whole recording, on the host's clock."""
     dropped: int
-    """Events that the rows count, but that came after the timeline was full."""
+    """The number of events that the rows count, but that came after the timeline was full."""
     lost: int
-    """Commands whose time could not be read."""
+    """The number of commands whose time could not be read."""
     notes: tuple[str, ...]
+    """Sentences on what the profile is missing, and why."""
     _timeline: Timeline = field(repr=False)
 
     def __str__(self) -> str:

@@ -13,13 +13,14 @@ from spoc.profiling.profile import Profile
 
 
 class Recording:
-    """From `record_profile`."""
+    """What `record_profile` gives its `with` block. It holds the profile once the block has ended."""
 
     def __init__(self) -> None:
         self._profile: Profile | None = None
 
     @property
     def profile(self) -> Profile:
+        """The finished profile. Reading it inside the block raises `EventNotRecordedError`."""
         if self._profile is None:
             raise EventNotRecordedError("The profile is still being recorded. Read it after the `with` block.")
         return self._profile

@@ -35,6 +35,8 @@ def arithmetic_name(dtype: Any) -> str:
 
 
 class _Span(contextlib.ContextDecorator):
+    """A named region that `span` returns, for use as a context manager or a decorator."""
+
     def __init__(self, label: Label) -> None:
         self._label = label
         self._starts: dict[int, list[int]] = {}  # by thread, so that one span can be shared and can recurse

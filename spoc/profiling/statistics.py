@@ -41,6 +41,8 @@ def reset_stats() -> None:
 
 
 class _LiveTable(Mapping[str, KernelStats]):
+    """The mapping behind `kernel_stats_table`. Every read takes a new snapshot."""
+
     def __getitem__(self, name: str) -> KernelStats:
         return _snapshot()[name]
 

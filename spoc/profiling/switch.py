@@ -72,6 +72,7 @@ def disable() -> None:
 
 
 def is_enabled() -> bool:
+    """Whether profiling is on, so that launches and copies are counted in the statistics."""
     return _is_enabled
 
 
@@ -92,7 +93,10 @@ def with_profiling() -> contextlib.AbstractContextManager[None]: ...
 @overload
 def with_profiling(fn: Callable[[], T]) -> T: ...
 def with_profiling(fn: Callable[[], T] | None = None) -> T | contextlib.AbstractContextManager[None]:
-    """Profiling is on during `fn`, or inside a `with` block. The earlier state returns afterwards."""
+    """Turns profiling on inside a `with` block, or while it calls `fn`, whose result it returns.
+
+    The earlier state returns afterwards.
+    """
     if fn is None:
         return _profiling()
     checks.function("fn", fn)

@@ -9,7 +9,10 @@ from attrs import frozen
 
 @frozen
 class KernelStats:
-    """A snapshot of one name's times."""
+    """A snapshot of the statistics of one kernel's or copy's `name`.
+
+    `invocations` counts its calls. `total_time_ms`, `min_time_ms` and `max_time_ms` are of their times on the device.
+    """
 
     name: str
     invocations: int = 0
@@ -21,6 +24,8 @@ class KernelStats:
 
 
 class _Tally:
+    """The running count, total, extremes and variance of one name's times."""
+
     __slots__ = ("count", "least", "mean", "most", "squares", "total")
 
     def __init__(self) -> None:

@@ -12,6 +12,8 @@ from spoc.profiling.device_record import DeviceRecord
 
 @frozen(kw_only=True)
 class Environment:
+    """When results were taken, with which versions of spoc and Python, and on which system and devices."""
+
     time: str
     spoc: str
     python: str

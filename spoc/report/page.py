@@ -52,7 +52,7 @@ def _body(results: Results, *, viewer: str | None) -> tuple[str, str | None]:
 
 
 def write_html(result: Result, path: PathLike) -> None:
-    """Writes one file, which needs no network. Without matplotlib it warns, and leaves the plots out."""
+    """Writes a report as one HTML file that needs no network. Without matplotlib it warns, and has no plots."""
     results, path = with_peaks(result), as_path(path)
     viewer = viewer_html(results.profile) if results.profile else ""
     body, lack = _body(results, viewer=viewer)

@@ -25,25 +25,34 @@ ADDED, REMOVED = "added", "removed"
 
 @frozen(kw_only=True)
 class Change:
+    """How the time of one `name` on one `device` differs between two runs."""
+
     name: str
     device: str
     verdict: str
     """One of "slower", "faster", "same", "within noise", "too few samples", "added" and "removed"."""
     old_ms: float | None = None
+    """The old median. None if the name was added."""
     new_ms: float | None = None
-    """The medians."""
+    """The new median. None if the name was removed."""
     p_value: float | None = None
-    """One-sided, in the direction of the change."""
+    """The rank test's one-sided p-value, in the direction of the change."""
 
 
 @frozen(kw_only=True)
 class Changes(Displayed):
+    """What `compare` returns: a verdict for each name. Printing it shows a table."""
+
     changes: tuple[Change, ...]
+    """A change for each name and device, with the regressions first."""
     threshold: float
+    """The slowdown that was allowed, as a fraction."""
     warnings: tuple[str, ...]
+    """Reasons to doubt the comparison, such as that the devices differ."""
 
     @property
     def regressions(self) -> tuple[Change, ...]:
+        """The changes whose verdict is "slower"."""
         return tuple(change for change in self.changes if change.verdict == SLOWER)
 
     def __str__(self) -> str:
@@ -72,6 +81,8 @@ def summary(changes: Changes) -> str:
 
 
 class _Series(NamedTuple):
+    """The samples of one name on one device, from any kind of results."""
+
     name: str
     device: DeviceRecord
     samples_ms: Sequence[float]
@@ -137,7 +148,11 @@ def _difference(old: DeviceRecord, new: DeviceRecord) -> str | None:
 
 
 def compare(old: Result, new: Result, *, threshold: float = THRESHOLD) -> Changes:
-    """Matches results by name. One is "slower" if its median rose by over `threshold`, in a rank test at 99%."""
+    """Finds what became slower or faster between two results of the same kind, matching their entries by name.
+
+    An entry is "slower" if its median rose by more than `threshold` (0.05 is 5%), and a rank test confirms the rise
+    with 99% confidence.
+    """
     threshold = checks.real_number("threshold", threshold)
     old, new = gather(old), gather(new)
     if old.kind != new.kind:

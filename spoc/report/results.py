@@ -24,19 +24,25 @@ from spoc.tuning.result import origin_of
 
 @frozen(kw_only=True, eq=False)
 class Results(Displayed):
-    """From `gather` or `load`. It has one of `profile`, `measurements` and `tuning`."""
+    """A result with a `title` and the environment that it was taken in, from `gather` or `load`.
+
+    It has one of `profile`, `measurements` and `tuning`.
+    """
 
     title: str
     environment: Environment
+    """When it was taken, with which versions of spoc and Python, and on which system and devices."""
     profile: Profile | None = None
     measurements: tuple[tuple[str, Measurement], ...] = ()
-    """With their names. A name can come once for each device."""
+    """Pairs of a name and its measurement. A name can come once for each device."""
     tuning: TuningResult | None = None
     notes: tuple[str, ...] = ()
+    """Remarks to show with it, such as a comparison's winner."""
     _roofline: tuple[roofline.RooflinePoint, ...] = field(default=(), repr=False)
 
     @property
     def kind(self) -> str:
+        """ "profile", "benchmark" or "tuning"."""
         return "profile" if self.profile else "tuning" if self.tuning else "benchmark"
 
     def __str__(self) -> str:
@@ -98,9 +104,11 @@ def gather(
     bytes: float | None = None,
     dtype: Any = "float32",
 ) -> Results:
-    """Adds this environment, and a title. Every function here that takes a result calls it.
+    """Wraps a result as `Results`, with a title and this machine's environment.
 
-    For a tuning run, the `flops` and `bytes` of one call put its winner on the roofline.
+    `result` is a `Profile`, a `Measurement` or a dict of them by name, a `Comparison` or a `TuningResult`. Every
+    function here that takes a result accepts the same. For a tuning run, the `flops` (of type `dtype`) and `bytes` of
+    one call put its winner on the roofline.
     """
     if title is not None and not isinstance(title, str):
         raise ArgumentTypeError(f"title must be text, not {title!r}.")

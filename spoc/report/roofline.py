@@ -13,6 +13,8 @@ from spoc.profiling.device_record import DeviceRecord, record_of
 
 @frozen(kw_only=True)
 class RooflinePoint:
+    """One piece of work on the roofline: its rates, and its device's peaks once they are known."""
+
     name: str
     device: str
     flops_per_second: float

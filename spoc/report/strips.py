@@ -18,6 +18,8 @@ def colour_of(row: int) -> str:
 
 
 class Strip(NamedTuple):
+    """One row of the drawn timeline: slices of one track at one depth, as columns."""
+
     track: int
     row: Ints
     """For a merged slice, that of its longest part. -1 for a launch."""

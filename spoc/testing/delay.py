@@ -13,6 +13,11 @@ def slow_add_kernel(device: Device) -> Kernel:
 
 
 class Delay:
+    """Keeps a stream of a `device` busy for about as long as asked, to test ordering and timers.
+
+    `delay(ms, stream=None)` queues the work, and does not wait for it.
+    """
+
     def __init__(self, device: Device) -> None:
         self.device = device
         self._kernel = slow_add_kernel(device)
@@ -24,6 +29,7 @@ class Delay:
 
         # On the host's clock, since the device's is what gets tested.
         self.steps_per_ms = steps / min(cpu_timed(run)[1] for _ in range(5))
+        """How many steps of its kernel's loop take a millisecond. It is measured when the object is made."""
 
     def __call__(self, ms: float, stream: Stream | None = None) -> None:
         """Keeps a stream busy."""

@@ -20,7 +20,10 @@ _ranges = st.one_of(st.just((0, 0, _LENGTH)), st.tuples(st.integers(0, 4), st.in
 
 
 class StreamMachine(RuleBasedStateMachine):
-    """`open_device` gives an unused Device each time, so that the first use of a second stream is tested too."""
+    """Runs random allocations, copies and launches over several streams, and compares them with NumPy.
+
+    `open_device` gives an unused Device each time, so that the first use of a second stream is tested too.
+    """
 
     def __init__(self, open_device: Callable[[], Device], slow_steps: int) -> None:
         super().__init__()

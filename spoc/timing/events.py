@@ -42,7 +42,7 @@ def require_alive(kind: type[AnyHandle], handle: object) -> AnyHandle:
 
 
 class DeviceEvent(Handle):
-    """A point in a stream, from `create_event`."""
+    """A point in a stream of one `device`, which the host can wait for. `create_event` makes one."""
 
     _noun = "event"
 
@@ -65,7 +65,7 @@ def require_recorded(event: object) -> DeviceEvent:
 
 
 def create_event(device: Device) -> DeviceEvent:
-    """An event. It is released by `destroy_event`, or when it is collected."""
+    """Makes an event for a device. It is released by `destroy_event`, or when it is collected."""
     return DeviceEvent(require_device(device))
 
 

@@ -11,7 +11,10 @@ from spoc.timing.events import Handle, require, require_alive
 
 
 class Timer(Handle):
-    """From `create_timer`. As a context manager, it starts on entry and stops on exit."""
+    """Measures the time between two points in a stream of one `device`. `create_timer` makes one.
+
+    As a context manager, it starts on entry and stops on exit.
+    """
 
     _noun = "timer"
 
@@ -24,6 +27,7 @@ class Timer(Handle):
 
     @property
     def elapsed_ms(self) -> float:
+        """The milliseconds from the start to the stop. Reading it waits for the stop."""
         return timer_elapsed_ms(self)
 
     def __enter__(self) -> Timer:

@@ -24,7 +24,7 @@ def tune(
     seconds: Annotated[float | None, typer.Option(help="The time to spend on trials.  [default: 10]")] = None,
     max_trials: Annotated[int | None, typer.Option(help="The most candidates to try.")] = None,
     threshold: Annotated[
-        float, typer.Option(help="The gain needed to replace the default.")
+        float, typer.Option(help="How much faster than the default a winner must be: 0.05 is 5%.")
     ] = DEFAULTS.min_improvement_threshold,
     strategy: Annotated[str | None, typer.Option(help="model, random or exhaustive.  [default: model]")] = None,
     seed: Annotated[int, typer.Option(help="The same seed tries the same candidates, given the same times.")] = 0,

@@ -20,7 +20,7 @@ DEFAULTS = TuningConfig()
 
 @frozen(kw_only=True)
 class SearchOptions:
-    """How to search. None where the command line does not say."""
+    """The options of `spoc tune` that say how to search. One is None if the command line does not give it."""
 
     seconds: float | None
     max_trials: int | None
@@ -61,7 +61,7 @@ class SearchOptions:
 
 @frozen(kw_only=True)
 class DeviceOptions:
-    """Where to tune: --device and --cluster."""
+    """The options of `spoc tune` that say where to tune: --device and --cluster."""
 
     device: str | None
     cluster: str | None

@@ -25,6 +25,8 @@ _SCORES_AT_ONCE = 1 << 22
 
 @frozen(kw_only=True)
 class Attention(Case):
+    """The `Case` of `attention`."""
+
     operation = Operation.ATTENTION
     batch: int
     heads: int
@@ -125,10 +127,21 @@ def attention(
     tuner: Any = None,
     tune: bool = False,
 ) -> Any:
-    """`softmax(q @ k.T * scale) @ v` for shapes (batch, heads, length, width). `scale` is `width ** -0.5` unless given.
+    """Computes `softmax(q @ k.T * scale) @ v` for each head, without writing the scores to memory.
 
-    With `causal`, query i sees keys 0 to i. `k` and `v` may have another length, and fewer heads, each of which
-    serves several neighbouring heads of `q`.
+    `out`, `stream`, `tuner`, `tune` and the errors are as for `matmul`.
+
+    Args:
+        q: The queries, of shape (batch, heads, length, width). The width is 32, 64 or 128.
+        k: The keys. They may have another length, and fewer heads if their number divides that of `q`. Each head then
+            serves several neighbouring heads of `q`.
+        v: The values, of the shape of `k`.
+        causal: If true, query i sees only keys 0 to i.
+        scale: A positive factor for the scores. By default `width ** -0.5`.
+        tf32: Lets tensor cores multiply float32 with a 10-bit fraction.
+
+    Returns:
+        `out`, or a new buffer of the shape of `q`.
     """
     with Call("attention", {"q": q, "k": k, "v": v}, out, stream, tuner, tune) as call:
         q, k, v = call.operands

@@ -56,6 +56,8 @@ def _launch(
 
 
 class Portable:
+    """The `KernelVariant` of portable.cl, which runs on any device."""
+
     def candidates(self, case: Attention, target: KernelTarget) -> Iterator[Candidate]:
         real_bytes = ITEM_BYTES[case.real]
         queries = [target.simd_width(real_bytes)] if target.is_cpu else [32, 64, 128]
@@ -74,6 +76,8 @@ class Portable:
 
 
 class TensorCore:
+    """The `KernelVariant` of tensor_core.cu, for GPUs with tensor cores."""
+
     def _shared_bytes(self, case: Attention, params: Params) -> int:
         return int((params["TILE_Q"] + 2 * params["TILE_K"]) * case.width * case.item_bytes)
 
@@ -89,6 +93,8 @@ class TensorCore:
 
 
 class Hopper:
+    """The `KernelVariant` of hopper.cu, which uses WGMMA and TMA."""
+
     def _shared_bytes(self, case: Attention, params: Params) -> int:
         rows = 2 * params["TILE_Q"] + 2 * params["STAGES"] * params["TILE_K"]
         return int(rows * case.width * case.item_bytes + 16 + 32 * params["STAGES"])

@@ -26,6 +26,8 @@ _DISTINCT_IMAGES = 3
 
 @frozen(kw_only=True)
 class Convolution(Matmul):
+    """The `Case` of `conv2d`: a matrix product whose left operand is the windows of the images."""
+
     operation = Operation.CONVOLUTION
 
     @property
@@ -100,9 +102,19 @@ def conv2d(
     tuner: Any = None,
     tune: bool = False,
 ) -> Any:
-    """Correlates images (n, h, w, c) with filters (out channels, r, s, c), as neural networks do.
+    """Correlates images with filters, as the convolution of a neural network does.
 
-    The result is (n, out height, out width, out channels). `bias`, `activation` and `tf32` are as in `matmul`.
+    `bias`, `activation`, `tf32`, `out`, `stream`, `tuner`, `tune` and the errors are as for `matmul`. A bias has one
+    value for each output channel.
+
+    Args:
+        x: The images, of shape (n, h, w, c): channels come last.
+        w: The filters, of shape (out channels, r, s, c).
+        stride: The step between windows, in pixels: a number, or a pair for height and width.
+        padding: The pixels of zeros on each side of an image, in the same forms.
+
+    Returns:
+        `out`, or a new buffer, of shape (n, out height, out width, out channels).
     """
     with Call("conv2d", {"x": x, "w": w, "bias": bias}, out, stream, tuner, tune, optional=("bias",)) as call:
         x, w, bias = call.operands

@@ -46,7 +46,10 @@ def is_number(value: Any) -> bool:
 
 
 class Call:
-    """Inside its `with` block, `operands` are buffers of one device and dtype. An optional one may be None."""
+    """One call of an operation: it checks the operands, provides the output, and runs the kernels.
+
+    Inside its `with` block, `operands` are buffers of one device and dtype. An optional one may be None.
+    """
 
     def __init__(
         self,

@@ -26,6 +26,8 @@ ROUNDING = {"float16": 2**-9, "bfloat16": 2**-6, "float32": 2**-22, "float64": 2
 
 
 class Candidate(NamedTuple):
+    """One configuration of a kernel, with its estimated cost."""
+
     cost: float
     """An estimate that only has to rank. The cheapest candidate is the default."""
     params: dict[str, Any]
@@ -34,13 +36,15 @@ class Candidate(NamedTuple):
 
 
 class KernelVariant(Protocol):
-    """One kernel: the ways to configure it, and the launches of each. Usually a module."""
+    """One of an operation's kernels: the ways to configure it, and the launches of each. Usually a module."""
 
     def candidates(self, case: Any, target: KernelTarget) -> Iterable[Candidate]: ...
     def launch(self, builder: PlanBuilder, case: Any, params: Params) -> None: ...
 
 
 class Example(NamedTuple):
+    """Inputs to tune a case on, with the result that they must give."""
+
     inputs: tuple[Any, ...]
     """The arguments after the output: arrays, then any numbers."""
     expected: NDArray[Any]
@@ -56,12 +60,12 @@ class Case:
 
     @property
     def label(self) -> str:
-        """For people, and for the store: cases with one label share a winner."""
+        """The case as text, for people and for the store. Cases with one label share a winner."""
         raise NotImplementedError
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
-        """Of the output, then of the inputs."""
+        """The shape of the output, and then those of the inputs."""
         raise NotImplementedError
 
     @property
@@ -76,7 +80,7 @@ class Case:
         raise NotImplementedError
 
     def as_tuned(self) -> Case:
-        """Without the details that the label leaves out."""
+        """The case that is tuned in place of this one: without the details that the label leaves out."""
         return self
 
     @property
@@ -111,7 +115,10 @@ class Case:
 
 @frozen(kw_only=True)
 class Definition:
-    """An operation's folder has one of these, called DEFINITION."""
+    """An operation's entry in the catalogue: its name, its function, and the shapes that it is tuned for.
+
+    Each operation's folder has one, called `DEFINITION`.
+    """
 
     name: str
     function: Callable[..., Any]

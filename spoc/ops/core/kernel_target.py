@@ -17,7 +17,7 @@ _MAX_STATIC_SHARED = 48 << 10
 
 @frozen(kw_only=True, cache_hash=True)
 class Switches:
-    """What the built-in kernels may use."""
+    """The techniques that the compile options allow the built-in kernels to use."""
 
     index_bits: int | None = None
     alignment: int = 16
@@ -34,6 +34,8 @@ class Switches:
 
 @frozen
 class KernelTarget:
+    """What an operation's kernels are chosen for: a device, the compile options, and the arguments' alignment."""
+
     info: DeviceInfo
     switches: Switches = Factory(Switches)
     alignments: tuple[int, ...] = ()

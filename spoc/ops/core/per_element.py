@@ -16,7 +16,10 @@ from spoc.tuning.records import Params
 
 @frozen
 class PerElement:
-    """The kernel takes the output, one input, and the output's size."""
+    """A `KernelVariant` with a thread for each output element.
+
+    The kernel takes the output, one input, and the output's size.
+    """
 
     source: Source
     name: str

@@ -31,6 +31,8 @@ def source_beside(module_file: str, name: str) -> Source:
 
 
 class PlanBuilder:
+    """Collects one candidate's launches and scratch buffers, and adds the macros that all kernels share."""
+
     main: Launch
     traits: Traits
 

@@ -34,7 +34,7 @@ class _CachedPlan(NamedTuple):
 
 
 class PlanCache:
-    """What each recent call ran, so that a repeat touches neither the store nor the compiler."""
+    """A device's record of what each recent call ran, so that a repeat needs neither the store nor the compiler."""
 
     def __init__(self, device: Device) -> None:
         self._device = device

@@ -24,6 +24,8 @@ _MAX_SPANS = 2048
 
 @frozen(kw_only=True)
 class Rows(Case):
+    """The base of the cases that normalise each row of a matrix: softmax and layer norm."""
+
     rows: int
     width: int
 

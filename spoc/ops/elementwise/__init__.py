@@ -24,7 +24,7 @@ _DISTINCT = 1_048_573
 
 @frozen(kw_only=True)
 class Elementwise(Case):
-    """All expressions over one count of elements share a winner: that of `a * b + 1`."""
+    """The `Case` of `elementwise`. All expressions over one number of elements share the winner of `a * b + 1`."""
 
     operation = Operation.ELEMENTWISE
     code: str
@@ -81,9 +81,19 @@ def _broadcast(shapes: tuple[Shape, ...]) -> tuple[Shape, Shape, tuple[Shape, ..
 def elementwise(
     expression: str, /, *, out: Any = None, stream: Any = None, tuner: Any = None, tune: bool = False, **operands: Any
 ) -> Any:
-    """Computes an expression such as `"gelu(a * b + 1)"` in one pass. Each name in it is a keyword argument.
+    """Computes an expression over arrays in one kernel.
 
-    Operands are numbers, or buffers of one dtype that broadcast as in NumPy. A comparison gives 1 or 0.
+    `out`, `stream`, `tuner`, `tune` and the errors are as for `matmul`.
+
+    Args:
+        expression: Text in Python's syntax, such as `"gelu(a * b + 1)"`. It may use arithmetic, comparisons (which give
+            1 or 0), `x if c else y`, and functions such as `exp`, `sqrt`, `tanh`, `relu`, `min`, `max`, `where` and
+            `clip`.
+        **operands: A value for each name in the expression: a number, or an array on the device. There must be at least
+            one array, and the arrays broadcast as in NumPy.
+
+    Returns:
+        `out`, or a new buffer, of the broadcast shape.
     """
     if not isinstance(expression, str):
         raise ArgumentTypeError(f'elementwise takes text such as "a * b + 1", not {type(expression).__name__}.')

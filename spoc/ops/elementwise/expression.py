@@ -53,7 +53,7 @@ _SMALL_POWERS = {2: "op_square({})", 3: "op_cube({})"}
 
 
 class _Writer(NamedTuple):
-    """Gives each step a variable of its own, so that nothing is written twice."""
+    """Writes an expression as C statements, with a variable for each step so that none is computed twice."""
 
     text: str
     names: tuple[str, ...]

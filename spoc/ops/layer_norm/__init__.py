@@ -23,6 +23,8 @@ _EPS = 1e-5
 
 @frozen(kw_only=True)
 class LayerNorm(Rows):
+    """The `Case` of `layer_norm`."""
+
     operation = Operation.LAYER_NORM
     is_weighted: bool = True
     is_biased: bool = True
@@ -69,7 +71,11 @@ def layer_norm(
     tuner: Any = None,
     tune: bool = False,
 ) -> Any:
-    """`(x - mean) / sqrt(variance + eps) * weight + bias` over the last axis. `weight` and `bias` may be None."""
+    """Computes `(x - mean) / sqrt(variance + eps) * weight + bias` over the last axis.
+
+    `x` has shape (..., width), as does the result. `weight` and `bias` have shape (width,), and either may be None.
+    `out`, `stream`, `tuner`, `tune` and the errors are as for `matmul`.
+    """
     operands = {"x": x, "weight": weight, "bias": bias}
     with Call("layer_norm", operands, out, stream, tuner, tune, optional=("weight", "bias")) as call:
         x, weight, bias = call.operands

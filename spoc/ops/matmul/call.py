@@ -32,10 +32,33 @@ def matmul(
     tuner: Any = None,
     tune: bool = False,
 ) -> Any:
-    """`activation(alpha * a @ b + beta * out + bias)`, for shapes (..., m, k), (..., k, n) and a bias of (n,).
+    """Computes `activation(alpha * a @ b + beta * out + bias)`.
 
-    Leading axes broadcast as in NumPy. `transpose_a` and `transpose_b` swap an operand's last two axes without
-    a copy. The 16-bit types accumulate in float32. `tf32=True` lets tensor cores multiply float32 with 10 bits.
+    The operands are contiguous buffers, or other libraries' arrays, on one device and of one floating type. The 16-bit
+    types accumulate in float32. The work is queued, and not waited for.
+
+    Args:
+        a: Matrices of shape (..., m, k). Leading axes broadcast as in NumPy.
+        b: Matrices of shape (..., k, n).
+        out: Where to write the result. It may overlap an operand. By default, a new buffer.
+        transpose_a: Swaps the last two axes of `a`, without a copy.
+        transpose_b: The same for `b`.
+        alpha: The factor for the product.
+        beta: The factor for what `out` holds beforehand. If it is 0, `out` is not read.
+        bias: A vector of shape (n,), which is added to each row.
+        activation: None, "relu", "gelu", "silu", "sigmoid" or "tanh".
+        tf32: Lets tensor cores multiply float32 with a 10-bit fraction.
+        stream: The stream to run on. By default, the current one.
+        tuner: The `KernelTuner` whose store and settings are used. By default, those of `TuningConfig()`.
+        tune: Tunes first, if no winner is stored for this shape. Otherwise such a shape runs a default.
+
+    Returns:
+        `out`, or a new buffer, of shape (..., m, n).
+
+    Raises:
+        ArgumentError: The shapes do not match, or an option is not valid.
+        ArgumentTypeError: An operand is not on a device, or the dtypes differ or are not floating types.
+        WrongDeviceError: The operands, the stream and the tuner are not all of one device.
     """
     (a, is_a_turned), (b, is_b_turned) = _as_stored(a), _as_stored(b)
     turns = bool(transpose_a) != is_a_turned, bool(transpose_b) != is_b_turned

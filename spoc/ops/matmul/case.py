@@ -18,6 +18,8 @@ _DISTINCT_MATRICES, _DISTINCT_ROWS, _DISTINCT_COLUMNS = 3, 509, 1021
 
 @frozen(kw_only=True)
 class Matmul(Product):
+    """The `Case` of `matmul`."""
+
     operation: ClassVar[str] = Operation.MATMUL
 
     def __attrs_post_init__(self) -> None:

@@ -22,6 +22,8 @@ _MAX_PARTIAL_SUMS = 1 << 24
 
 @frozen(kw_only=True)
 class Epilogue:
+    """What a kernel does to each sum before it stores it: scaling, adding the old output and a bias, activating."""
+
     is_scaled: bool = False
     adds: bool = False
     is_biased: bool = False
@@ -38,7 +40,7 @@ PLAIN = Epilogue()
 
 @frozen(kw_only=True)
 class Windows:
-    """The geometry of blocks/window.h. Pairs are (y, x)."""
+    """The geometry of a convolution's windows, for blocks/window.h. Pairs are (y, x)."""
 
     images: int
     size: tuple[int, int]
@@ -77,6 +79,8 @@ class Matrices(NamedTuple):
 
 @frozen(kw_only=True)
 class Product(Case):
+    """The base of the cases that are matrix products: the sizes, the operands' layout and the epilogue."""
+
     m: int
     n: int
     k: int
@@ -195,7 +199,7 @@ def estimate(kernel: str, case: Product, target: KernelTarget, params: dict[str,
 
 
 class Launching:
-    """What every kernel's launch shares: product.h's macros and arguments, and adding up a split."""
+    """The parts of a launch that all matmul kernels share: product.h's macros and arguments, and summing a split."""
 
     def __init__(self, builder: PlanBuilder, case: Product, params: Params, a: Matrices, b: Matrices) -> None:
         self._draft = builder

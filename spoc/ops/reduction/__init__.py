@@ -29,7 +29,7 @@ _ALL_ONES = 0xFF  # NaN, in every floating type
 
 @frozen(kw_only=True)
 class Reduction(Case):
-    """The middle axis of (outer, length, inner)."""
+    """The `Case` of `reduce`. Any reduction is seen as one over the middle axis of (outer, length, inner)."""
 
     operation = Operation.REDUCTION
     outer: int
@@ -94,7 +94,19 @@ def reduce(
     tuner: Any = None,
     tune: bool = False,
 ) -> Any:
-    """The "sum", "mean", "min" or "max" of all of `x`, or along an axis. The result has the dtype of `x`."""
+    """Computes the sum, mean, minimum or maximum of an array, or along one of its axes.
+
+    NaN propagates. `out`, `stream`, `tuner`, `tune` and the errors are as for `matmul`.
+
+    Args:
+        x: An array on the device.
+        op: "sum", "mean", "min" or "max".
+        axis: The axis to reduce. None reduces all of `x`.
+        keepdims: Keeps the reduced axes, with a size of 1.
+
+    Returns:
+        `out`, or a new buffer, with the dtype of `x`.
+    """
     if not isinstance(op, str) or op not in _KINDS:
         raise ArgumentError(f"reduce: op must be one of {', '.join(_KINDS)}, not {op!r}.")
     with Call("reduce", {"x": x}, out, stream, tuner, tune) as call:

@@ -19,6 +19,8 @@ __all__ = ["softmax"]
 
 @frozen(kw_only=True)
 class Softmax(Rows):
+    """The `Case` of `softmax`."""
+
     operation = Operation.SOFTMAX
 
     @property
@@ -42,7 +44,11 @@ def _case_for(shape: Shape, dtype: str) -> Softmax:
 
 
 def softmax(x: Any, *, out: Any = None, stream: Any = None, tuner: Any = None, tune: bool = False) -> Any:
-    """`exp(x) / sum(exp(x))` over the last axis. Minus infinity masks an element; a row of nothing else gives NaN."""
+    """Computes `exp(x) / sum(exp(x))` over the last axis. The result has the shape of `x`.
+
+    Minus infinity masks an element, and a row that is all masked gives NaN. `out`, `stream`, `tuner`, `tune` and the
+    errors are as for `matmul`.
+    """
     with Call("softmax", {"x": x}, out, stream, tuner, tune) as call:
         (x,) = call.operands
         if not x.shape:

@@ -25,6 +25,8 @@ _DISTINCT = (3, 1021, 1019)
 
 @frozen(kw_only=True)
 class Transpose(Case):
+    """The `Case` of `transpose`."""
+
     operation = Operation.TRANSPOSE
     batch: int = 1
     rows: int
@@ -59,7 +61,10 @@ def _case_for(shape: Shape, dtype: str) -> Transpose:
 
 
 def transpose(x: Any, *, out: Any = None, stream: Any = None, tuner: Any = None, tune: bool = False) -> Any:
-    """A contiguous copy of `x` with its last two axes swapped."""
+    """Makes a contiguous copy of `x` with its last two axes swapped.
+
+    `out`, `stream`, `tuner`, `tune` and the errors are as for `matmul`.
+    """
     with Call("transpose", {"x": x}, out, stream, tuner, tune) as call:
         (x,) = call.operands
         if x.ndim < 2:

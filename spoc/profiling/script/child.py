@@ -25,7 +25,10 @@ _LAST_SEND_TIMEOUT_SECS = 2.0
 
 
 class _Sender:
-    """Only its own thread writes, so that no signal can cut a message in two."""
+    """Sends the program's events down the pipe to `spoc profile`.
+
+    Only its own thread writes, so that no signal can cut a message in two.
+    """
 
     def __init__(self, pipe: int) -> None:
         self._pipe: int | None = pipe

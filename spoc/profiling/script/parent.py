@@ -30,6 +30,8 @@ _KILL_AT_SIGNAL = 3
 
 
 class Outcome(NamedTuple):
+    """What a profiled program left: its profile, the devices that it used, and its exit code."""
+
     profile: Profile
     devices: list[DeviceRecord]
     exit_code: int
@@ -37,6 +39,8 @@ class Outcome(NamedTuple):
 
 
 class _Receiver:
+    """Reads the program's messages from the pipe, and gathers them."""
+
     def __init__(self, max_events: int) -> None:
         self.collector = Collector(max_events)
         self.devices: list[DeviceRecord] = []

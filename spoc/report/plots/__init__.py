@@ -13,7 +13,11 @@ if TYPE_CHECKING:
 
 
 def figures(result: Result, *, timeline: bool = True) -> dict[str, Figure]:
-    """Those that apply, of "timeline", "distributions", "roofline", "progress" and "parameters"."""
+    """Draws a result as matplotlib figures, and returns them by name.
+
+    The names are those that apply of "timeline", "distributions", "roofline", "progress" and "parameters".
+    `timeline=False` leaves the first out. Without matplotlib it raises `UnavailableError`.
+    """
     results = with_peaks(result)
     try:
         import matplotlib  # noqa: F401
