@@ -114,7 +114,7 @@ class KernelTuner:
 
     @config.setter
     def config(self, config: TuningConfig) -> None:
-        self._engine.config = config
+        self._engine.configure(config)
 
     @property
     def device(self) -> Device:

@@ -60,7 +60,7 @@ class TuningRun:
         self._new_trials = 0
         self._accepted: frozenset[object] = frozenset()
         first_ok = next((trial.params for trial in earlier if trial.status is TrialStatus.OK), None)
-        self._scheduler = Scheduler(problem, pool, self._options_for, first_ok, config.max_trials)
+        self._scheduler = Scheduler(problem, pool, self._options_for, first_ok, config.max_trials, max_new_trials)
 
     def search(self) -> None:
         """Runs trials until the time, the count of trials or the space is spent."""

@@ -75,7 +75,8 @@ class Scheduler:
     """Decides where and when each candidate is compiled and timed. Only the run's own thread calls it.
 
     `options_for` gives the options of an executor's next trial. With no reference, `first_ok` is the earlier
-    candidate whose outputs serve as one.
+    candidate whose outputs serve as one. `max_trials` is the user's limit, and `max_new_trials` what is left of
+    that limit and of the space.
     """
 
     def __init__(
@@ -85,12 +86,14 @@ class Scheduler:
         options_for: Callable[[ExecutorState], TrialOptions],
         first_ok: Params | None = None,
         max_trials: int | None = None,
+        max_new_trials: float = math.inf,
     ) -> None:
         self._tunable = problem.tunable
         self._pool = pool
         self._options_for = options_for
         self._first_ok = first_ok
         self._trials_per_round = max_trials // _MIN_ROUNDS if max_trials else math.inf
+        self._max_new_trials = max_new_trials
         self._present: list[ExecutorState] = []
         self._lost: list[ExecutorState] = []
         """Executors that have gone, until their candidates are taken back."""
@@ -293,6 +296,8 @@ class Scheduler:
         # Every executor gets one whatever the limit, so a place is kept for each that has none yet.
         if not is_alone and sum(max(state.pending, 1) for state in self._present) >= max_pending:
             able = [state for state in able if not state.pending]
+        # None holds more than its share of a small search, or the first to be ready would take all of it.
+        able = [state for state in able if is_alone or state.pending * len(self._present) < self._max_new_trials]
         return min((state for state in able if state.has_room), key=lambda state: state.pending, default=None)
 
     def _prepare(self, state: ExecutorState, params: Params) -> Future[None]:

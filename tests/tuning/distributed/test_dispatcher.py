@@ -101,9 +101,9 @@ def source(one_device, new_tuner):
     return ScriptedSource(new_tuner(one_device))
 
 
-def meeting(parties):
+def meeting(parties, timeout=30):
     """Holds each executor's first trial until all of them have one."""
-    barrier, met = threading.Barrier(parties, timeout=30), set()
+    barrier, met = threading.Barrier(parties, timeout=timeout), set()
     return lambda name, step, n: step == "trial" and name not in met and (met.add(name), barrier.wait())
 
 
@@ -141,6 +141,20 @@ def test_scarce_trials_are_not_spent_before_any_result_is_in(source):
     source.join(*names)
     source.tune(100, max_trials=100)
     assert sorted(source.ran("trial", name)[0][2] for name in names) == list(range(16))
+
+
+def test_the_first_executor_to_be_ready_leaves_the_others_their_share(source, monkeypatch):
+    monkeypatch.setattr(ScriptedExecutor, "lookahead", 12)  # as on a machine with many cores
+    meet = meeting(2, timeout=5)
+
+    def script(name, step, n):
+        if (name, step) == ("b", "ready"):
+            time.sleep(0.2)
+        meet(name, step, n)
+
+    source.script = script
+    source.join("a", "b")
+    assert source.tune(10).workers.keys() == {"a", "b"}
 
 
 def test_a_lost_trial_is_repeated_even_past_the_budget_on_a_worker_that_comes_later(source):
