@@ -8,7 +8,7 @@ import itertools
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, TypeVar, cast
 
 from spoc import registry
@@ -115,6 +115,7 @@ class Device:
         self._thread = _PerThread()
         self._opened: tuple[CONTEXT, Stream] | None = None
         self._find_callers_queue: Callable[[], ForeignQueue | None] = lambda: None
+        self._find_callers_queues: Callable[[], Sequence[ForeignQueue | None]] = tuple
         self._recognise_queue: Callable[[Any], ForeignQueue | None] = lambda _: None
         self._streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
         self._adopted: dict[int, Stream] = {}
@@ -143,9 +144,8 @@ class Device:
         return list(dict.fromkeys([self.current_stream, *self._libraries_streams()]))
 
     def _libraries_streams(self) -> list[Stream]:
-        context = self._context
-        queues = context.callers_queues() if has_ability(context, FOREIGN_QUEUES, "callers_queues") else ()
-        return [self._adopt(*found) if found else self.default_stream for found in queues]
+        default = (self._opened or self._open())[1]
+        return [self._adopt(*found) if found else default for found in self._find_callers_queues()]
 
     def _order_after(self, earlier: QUEUE, later: QUEUE) -> None:
         """Makes one queue wait for all that is now in another."""
@@ -195,6 +195,8 @@ class Device:
                 context = registry.load_backend(self.backend).create_context(self._index)
                 if has_ability(context, FOREIGN_QUEUES, "callers_queue"):
                     self._find_callers_queue = context.callers_queue
+                if has_ability(context, FOREIGN_QUEUES, "callers_queues"):
+                    self._find_callers_queues = context.callers_queues
                 if has_ability(context, FOREIGN_QUEUES, "recognise_queue"):
                     self._recognise_queue = context.recognise_queue
                 self._opened = context, Stream(self, context.default_queue())

@@ -15,7 +15,7 @@ import spoc
 from spoc.cli.app import app
 from spoc.device import index_of
 from tests.support.public_surface import commands
-from tests.support.tuning_problems import ENDLESS, GOOD, HALF, SOURCE, SYNTAX, problem
+from tests.support.tuning_problems import ENDLESS, GOOD, HALF, ONES, SOURCE, SYNTAX, problem
 
 
 @pytest.fixture
@@ -50,7 +50,8 @@ def test_a_lost_worker_is_logged_with_its_output_as_text(one_device, new_tuner, 
             print("first words", "." * 1000, "\x1b[2Jlast words %s", file=sys.stderr, flush=True)
             os._exit(7)
         y = spoc.zeros(spoc.get_device(), 4)
-        return lambda: (y.copy_from(np.ones(4, np.float32)), y)[1]
+        fill = spoc.compile_kernel(y.device, ONES, "ones")
+        return lambda: (fill(y, grid=1, block=4), y)[1]
 
     new_tuner(one_device).tune(spoc.Problem(build=build, params={"N": [0, 1]}, key=1))
     (line,) = lines("Lost worker")

@@ -1,20 +1,18 @@
 """Tells which library an array belongs to, without importing any: one that is not loaded has no arrays."""
 
-import sys
+from sys import modules
 from typing import Any
 
-
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+# Each is written out, since a launch with such an array asks several times.
 
 
 def is_torch_tensor(value: Any) -> bool:
-    return _is_instance(value, "torch", "Tensor")
+    return isinstance(value, getattr(modules.get("torch"), "Tensor", ()))
 
 
 def is_cupy_array(value: Any) -> bool:
-    return _is_instance(value, "cupy", "ndarray")
+    return isinstance(value, getattr(modules.get("cupy"), "ndarray", ()))
 
 
 def is_pyopencl_array(value: Any) -> bool:
-    return _is_instance(value, "pyopencl.array", "Array")
+    return isinstance(value, getattr(modules.get("pyopencl.array"), "Array", ()))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from spoc.device import Device
 from spoc.memory import Buffer, MemoryKind, release_cached_memory, to_device, zeros
+from spoc.memory.raw import may_overlap
 from spoc.protocol import Feature
 from spoc.testing.delay import slow_add_kernel
 
@@ -77,16 +78,16 @@ class StreamMachine(RuleBasedStateMachine):
 
     @rule(into=_choices, source=_choices, ranges=_ranges, stream=_choices)
     def copy(self, into: int, source: int, ranges: tuple[int, int, int], stream: int) -> None:
-        (to, to_model) = self._view(into, ranges[0], ranges[2])
-        (origin, origin_model) = self._view(source, *ranges[1:])
+        to, to_model = self._view(into, ranges[0], ranges[2])
+        origin, origin_model = self._view(source, *ranges[1:])
         to.copy_from(origin, stream=self._stream(stream))
         to_model[:] = origin_model
 
     @rule(into=_choices, source=_choices, ranges=_ranges, stream=_choices, is_slow=st.booleans())
     def launch(self, into: int, source: int, ranges: tuple[int, int, int], stream: int, is_slow: bool) -> None:
-        (to, to_model) = self._view(into, ranges[0], ranges[2])
-        (origin, origin_model) = self._view(source, *ranges[1:])
-        if MemoryKind.PINNED in (to.kind, origin.kind) or (to._overlaps(origin) and ranges[0] != ranges[1]):
+        to, to_model = self._view(into, ranges[0], ranges[2])
+        origin, origin_model = self._view(source, *ranges[1:])
+        if MemoryKind.PINNED in (to.kind, origin.kind) or (may_overlap(to, origin) and ranges[0] != ranges[1]):
             return
         steps = self._slow_steps * is_slow
         self._add(to, origin.read_only(), 1, len(to), steps, grid=1, block=1, stream=self._stream(stream))

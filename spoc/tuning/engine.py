@@ -250,9 +250,9 @@ class Engine:
             )
 
     def _hit_line(self, wanted: StoredRun, run: StoredRun) -> str:
-        which = "this very problem" if run.key == wanted.key else f"it under another driver or compiler ({run.driver})"
+        note = "" if run.key == wanted.key else f", from another driver or compiler (driver {run.driver})"
         winner = format_params(self._winner_of(run)) or "the only candidate"
-        return f"{_title(wanted)}: hit in {self.store.path}, where {winner} won {which}."
+        return f"{_title(wanted)}: hit in {self.store.path}{note}. The winner is {winner}."
 
     def _miss_line(self, wanted: StoredRun, stored_winner_failed: bool = False, *, is_retuned: bool = False) -> str:
         if stored_winner_failed:

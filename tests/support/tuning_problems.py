@@ -29,6 +29,7 @@ __kernel void add(__global float* y, __global const float* x, int n) {
   if (i < n && FAULT != 5) y[i] += x[i];
 }
 """
+ONES = "__kernel void ones(__global float* y) { y[get_global_id(0)] = 1; }"
 GOOD, WILD, ENDLESS, SYNTAX, HUGE_BLOCK, HALF, PAST_END, BEFORE_START, SPOILS_INPUT = range(9)
 ALSO_GOOD = 9
 

@@ -21,7 +21,8 @@ def released_compiler_identity(device):
         from cuda.bindings import nvrtc
 
         target = device.info.architecture + "a" * (int(device.info.architecture.removeprefix("sm_")) >= 90)
-        return "nvrtc {}.{} {}".format(*nvrtc.nvrtcVersion()[1:], target)
+        _, major, minor = nvrtc.nvrtcVersion()
+        return f"nvrtc {1000 * major + 10 * minor} {target}"
     native = device.default_stream.handle.device
     settings = [
         f"{name}={value}"

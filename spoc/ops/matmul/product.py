@@ -202,7 +202,7 @@ class Launching:
     """The parts of a launch that all matmul kernels share: product.h's macros and arguments, and summing a split."""
 
     def __init__(self, builder: PlanBuilder, case: Product, params: Params, a: Matrices, b: Matrices) -> None:
-        self._draft = builder
+        self._builder = builder
         self._case = case
         self._parts = params.get("SPLIT_K", 1)
         self._count = case.batch * case.m * case.n
@@ -221,9 +221,9 @@ class Launching:
 
     def finish(self) -> None:
         case = self._case
-        threads = min(_ADDING_THREADS, self._draft.target.info.max_threads_per_block)
+        threads = min(_ADDING_THREADS, self._builder.target.info.max_threads_per_block)
         if self._parts > 1:
-            self._draft.launch(
+            self._builder.launch(
                 source_beside(__file__, "add_parts.cl"),
                 "add_parts",
                 {**case.epilogue.defines, "VECTOR_WIDTH": 1, "SPLIT_K": 1, "WINDOWS": 0},

@@ -118,7 +118,7 @@ class Dispatcher(Generic[Task]):
         for job in self._jobs:
             for entry in set(job.group.entries) - present:
                 job.group.remove(entry)
-                self.left_out[entry.name] = "It left the cluster, and its candidates went to other workers."
+                self.left_out[entry.name] = "It left the cluster, and its candidates went to other Dask workers."
 
     def leave_out(self, name: str, reason: str) -> None:
         if name not in self.left_out:
@@ -157,7 +157,7 @@ class Dispatcher(Generic[Task]):
             if time.monotonic() - kind.last_seen > devices.JOIN_TIMEOUT_SECS and not theirs:
                 error = UnavailableError(
                     f"Every Dask worker with {kind.label} was lost, and none came in {devices.JOIN_TIMEOUT_SECS:g} s.",
-                    "The finished trials are stored. Start the workers again, and the same call resumes.",
+                    "The finished trials are stored. Start the Dask workers again, and the same call resumes.",
                 )
                 for job in jobs:
                     job.group.end(error)

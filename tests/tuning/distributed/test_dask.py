@@ -20,7 +20,7 @@ import spoc
 from spoc.tuning.distributed import devices
 from tests.support import NO_DRIVERS, SAMPLES
 from tests.support.dask_cluster import Cluster, tls_settings, wait_until
-from tests.support.tuning_problems import ALSO_GOOD, ENDLESS, GOOD, HALF, SOURCE, SYNTAX, WILD, problem, statuses
+from tests.support.tuning_problems import ALSO_GOOD, ENDLESS, GOOD, HALF, ONES, SOURCE, SYNTAX, WILD, problem, statuses
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +131,7 @@ def test_a_suite_needs_no_driver_at_the_caller_resumes_and_ends_in_one_export(cl
 def test_a_login_node_with_no_driver_tunes_every_kind_of_problem(one_device, cluster, python, tmp_path):
     script = f"""
         import numpy as np, pytest, spoc
-        from tests.support.tuning_problems import GOOD, HALF, problem
+        from tests.support.tuning_problems import GOOD, HALF, ONES, problem
 
         assert spoc.list_devices() == []
         config = spoc.TuningConfig(cache_dir="cache", max_trials=2, max_tuning_time_secs=0.5, benchmark_iterations=3)
@@ -148,7 +148,8 @@ def test_a_login_node_with_no_driver_tunes_every_kind_of_problem(one_device, clu
 
         def build(params):
             y = spoc.zeros(spoc.get_device(), 64)
-            return lambda: (y.copy_from(ones[:64]), y)[1]
+            fill = spoc.compile_kernel(y.device, ONES, "ones")
+            return lambda: (fill(y, grid=1, block=64), y)[1]
 
         assert tuner.tune(spoc.Problem(build=build, key=1, expected={{0: ones[:64]}})).verified
         with spoc.PassContext({{"tl.enable_fast_math": True}}):
@@ -191,6 +192,7 @@ def killing(marker, victims):
 
     def build(params):
         y, calls = spoc.zeros(spoc.get_device(), 64), []
+        fill = spoc.compile_kernel(y.device, ONES, "ones")
 
         def run():
             calls.append(1)
@@ -199,7 +201,7 @@ def killing(marker, victims):
                 for pid in victims():
                     os.kill(pid, signal.SIGKILL)
                 time.sleep(60)
-            y.copy_from(np.ones(64, np.float32))
+            fill(y, grid=1, block=64)
             return y
 
         return run
