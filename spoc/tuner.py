@@ -109,12 +109,12 @@ class KernelTuner:
 
     @property
     def config(self) -> TuningConfig:
-        """The budgets of its tuning runs, and the folder of its store."""
+        """The budgets of its tuning runs. If you assign another, the tuner keeps the store that it began with."""
         return self._engine.config
 
     @config.setter
     def config(self, config: TuningConfig) -> None:
-        self._engine.configure(config)
+        self._engine.config = config
 
     @property
     def device(self) -> Device:

@@ -1,10 +1,12 @@
 """What goes to the logger `spoc`."""
 
+import concurrent.futures
 import json
 import logging
 import os
 import re
 import sys
+import time
 
 import attrs
 import numpy as np
@@ -14,6 +16,7 @@ import typer.main
 import spoc
 from spoc.cli.app import app
 from spoc.device import index_of
+from spoc.tuning.device_lock import exclusive_use
 from tests.support.public_surface import commands
 from tests.support.tuning_problems import ENDLESS, GOOD, HALF, ONES, SOURCE, SYNTAX, problem
 
@@ -102,6 +105,10 @@ def test_each_hit_and_each_miss_is_logged_with_its_reason(one_device, new_tuner,
         tuner.tune(problem(work=[1, 2]), progress=interrupt_after_a_trial)
     lines("")
     assert "stopped after 1 of its trials" in reason(problem(work=[1, 2]))
+    with pytest.raises(spoc.TuningError):
+        tuner.tune(problem([SYNTAX]))
+    lines("")
+    assert "no candidate worked" in reason(problem([SYNTAX]))
 
 
 def test_an_untuned_operation_logs_its_miss_once_and_then_its_hit(one_device, new_tuner, lines, monkeypatch):
@@ -115,6 +122,20 @@ def test_an_untuned_operation_logs_its_miss_once_and_then_its_hit(one_device, ne
     for _ in range(3):
         spoc.ops.softmax(x, tuner=tuner)
     assert [": hit in" in line for line in lines(": (hit|miss) in")] == [True]
+    spoc.ops.softmax(spoc.zeros(one_device, (4, 64), "float16"), tuner=tuner)
+    assert ["other arguments, such as (4 × 64 float32)" in line for line in lines("miss in")] == [True]
+
+
+@pytest.mark.parametrize("is_pooled", [False, True])
+def test_a_wait_for_the_device_is_logged(one_device, new_tuner, lines, caplog, is_pooled):
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        with exclusive_use(one_device, lambda _: None):
+            tuning = thread.submit(new_tuner(one_device).tune, problem(), devices=[one_device] if is_pooled else None)
+            deadline = time.monotonic() + 10
+            while "Waiting" not in caplog.text and time.monotonic() < deadline:
+                time.sleep(0.05)
+            assert len(lines(f"Waiting for another tuner on {one_device.id}")) == 1
+        assert tuning.result().best.status == "ok"
 
 
 def test_an_autotuned_kernel_that_falls_back_to_its_default_says_so(one_device, new_tuner, lines):

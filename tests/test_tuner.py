@@ -109,10 +109,10 @@ def test_a_bad_setting_is_named(setting):
         spoc.TuningConfig(**setting)
 
 
-def test_a_new_config_brings_its_own_store(one_device, tmp_path):
-    tuner = spoc.KernelTuner(spoc.TuningConfig(cache_dir=tmp_path / "first"))
-    tuner.config = attrs.evolve(tuner.config, cache_dir=tmp_path / "second")
-    assert tuner.save_cache().parent == tmp_path / "second"
+def test_a_tuner_keeps_its_store_when_it_gets_a_new_config(one_device, tmp_path):
+    tuner = spoc.KernelTuner(spoc.TuningConfig(cache_dir=tmp_path))
+    tuner.config = spoc.TuningConfig(max_trials=5)
+    assert (tuner.config.max_trials, tuner.save_cache().parent) == (5, tmp_path)
 
 
 def test_the_cache_folder_follows_the_environment(monkeypatch, tmp_path):

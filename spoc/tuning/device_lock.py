@@ -16,6 +16,9 @@ from spoc.errors import TuningError
 from spoc.log import log
 from spoc.tuning.records import Progress
 
+# About a second. A shorter wait is usually for one step of another executor of the same run.
+_TRIES_BEFORE_LOGGING = 6
+
 IN_WORKER = "SPOC_IN_WORKER"
 POOLED = "pooled"
 """The value of that environment variable in a run on many devices, where a worker's device may not be the caller's."""
@@ -35,6 +38,10 @@ def _lock_of(device: Device) -> filelock.BaseFileLock:
     return filelock.FileLock(Path(tempfile.gettempdir(), name), thread_local=False)
 
 
+def _log_wait(device: Device, lock: filelock.BaseFileLock) -> None:
+    log(f"Waiting for another tuner on {device.id}, which holds {lock.lock_file}.")
+
+
 @contextlib.contextmanager
 def exclusive_use(device: Device, report: Callable[[Progress], None]) -> Iterator[None]:
     """Holds a device's lock, so that only one of this user's tuning runs uses its hardware at a time."""
@@ -43,7 +50,7 @@ def exclusive_use(device: Device, report: Callable[[Progress], None]) -> Iterato
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        log(f"Waiting for another tuner on {device.id}, which holds {lock.lock_file}.")
+        _log_wait(device, lock)
         report(Progress(stage="waiting"))
         lock.acquire()
     try:
@@ -59,6 +66,7 @@ class SharedDeviceLock:
     """
 
     def __init__(self, device: Device, check: Callable[[], None]) -> None:
+        self._device = device
         self._lock = _lock_of(device)
         self._check = check
         self._holders = 0
@@ -67,8 +75,11 @@ class SharedDeviceLock:
     @contextlib.contextmanager
     def take(self) -> Iterator[None]:
         with self._counting:
+            tries = 0
             while not self._lock.is_locked:
                 self._check()
+                if (tries := tries + 1) == _TRIES_BEFORE_LOGGING:
+                    _log_wait(self._device, self._lock)
                 with contextlib.suppress(filelock.Timeout):
                     self._lock.acquire(timeout=0.2, poll_interval=0.005)
             self._holders += 1

@@ -73,18 +73,15 @@ class Engine:
     """Tunes problems with one configuration and one store. Threads can share it."""
 
     def __init__(self, config: TuningConfig, device: Device | None) -> None:
-        self.configure(config)
+        if not isinstance(config, TuningConfig):
+            raise ArgumentTypeError(f"config must be a TuningConfig, not {config!r}.")
+        self.config = config
+        self.store = open_store(config.cache_dir)
         if device is not None:
             self.device = device
         self.counts = Counts()
         self._lock = threading.Lock()
         self._logged: dict[tuple[str, str], str] = {}
-
-    def configure(self, config: TuningConfig) -> None:
-        if not isinstance(config, TuningConfig):
-            raise ArgumentTypeError(f"config must be a TuningConfig, not {config!r}.")
-        self.config = config
-        self.store = open_store(config.cache_dir)
 
     @functools.cached_property
     def device(self) -> Device:

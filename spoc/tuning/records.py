@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, TypeAlias
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from spoc.schema import SchemaError, Score, read_field
 
@@ -80,7 +80,9 @@ def read_trials(data: Any, where: str = "") -> tuple[Trial, ...]:
         is_ok = trial.status is TrialStatus.OK
         if is_ok != bool(trial.time_ms) or (trial.score is not None and not is_ok):
             raise SchemaError(f"{where}.trials[{number}] has a time that does not go with its status".lstrip("."))
-    return trials
+    return tuple(
+        evolve(trial, score=trial.time_ms) if trial.score is None and trial.time_ms else trial for trial in trials
+    )
 
 
 def params_key(params: Params) -> str:

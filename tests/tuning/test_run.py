@@ -241,6 +241,27 @@ def test_any_callable_is_tuned(device, new_tuner):
         spoc.Problem(build=build, params=space)
 
 
+def test_a_function_that_compiles_in_its_first_call_survives_a_new_check(one_device, new_tuner):
+    def copying(value):
+        def build(params):
+            x, y = spoc.to_device(device := spoc.get_device(), np.full(64, value, np.float32)), spoc.zeros(device, 64)
+            kernel, zeros, calls = spoc.compile_kernel(device, SOURCE, "add", params), spoc.zeros(device, 64), []
+
+            def run():
+                time.sleep(0 if calls else 2)  # far past the limit for a run
+                calls.append(1)
+                y.copy_from(zeros)
+                kernel(y, x, 64, grid=1, block=64)
+                return y
+
+            return run
+
+        return spoc.Problem(build=build, params={"FAULT": [GOOD], "WORK": [1]}, key=1, expected={0: np.full(64, value)})
+
+    tuner = new_tuner(one_device, trial_timeout_secs=0.5)
+    assert [tuner.tune(copying(value)).from_cache for value in (1, 2)] == [False, True]
+
+
 def test_it_works_from_standard_input_and_without_a_main_guard(python, tmp_path, one_device):
     script = IN_A_CHILD + "print('once')\nprint(tuner(spoc.get_device(), 'cache').tune(problem()).from_cache)"
     assert python("-", code=script).stdout.split() == ["once", "False"]

@@ -77,6 +77,13 @@ def test_the_first_formats_still_open_whole(tmp_path):
     assert json.loads((tmp_path / "again.json").read_text()) == json.loads((SAMPLES / "export-v1.json").read_text())
 
 
+def test_a_working_trial_with_no_score_is_scored_by_its_time(tmp_path):
+    data = json.loads((SAMPLES / "export-v1.json").read_text())
+    data["runs"][0]["trials"][0]["score"] = None
+    (tmp_path / "edited.json").write_text(json.dumps(data))
+    assert exports.read_export(tmp_path / "edited.json") == sample_results()
+
+
 def test_a_newer_store_or_export_is_refused_and_left_untouched(one_device, tmp_path):
     path = Path(shutil.copy(SAMPLES / "store-v1.sqlite3", tmp_path / FILE_NAME))
     with sqlite3.connect(path) as db:

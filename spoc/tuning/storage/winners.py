@@ -52,6 +52,8 @@ def explain_miss(store: Store, wanted: StoredRun) -> str:
     if run := same_run(store, wanted):
         if run.finalists:
             return "its stored finalists are no longer in the space, or are launched differently now"
+        if not any(trial.status is TrialStatus.OK for trial in store.trials(run)):
+            return "no candidate worked in an earlier run"
         return f"an earlier run stopped after {len(store.trials(run))} of its trials"
     named = [run for run in store.runs(kernel=wanted.kernel) if run.finalists]
     for run in named:
@@ -70,6 +72,9 @@ def explain_miss(store: Store, wanted: StoredRun) -> str:
             )
     if family:
         return f"it was tuned only for other arguments, such as ({family[0].arguments})"
+    # An operation's source varies with its dtype and shape, so that alone does not show a change.
+    if named and wanted.operation and all(run.arguments != wanted.arguments for run in named):
+        return f"it was tuned only for other arguments, such as ({named[0].arguments})"
     if named:
         return "its source or its parameters' names differ from those that were tuned"
     return "nothing of this name is stored"

@@ -75,8 +75,11 @@ class Evaluator:
         try:
             self._use(workload)
             for candidate in candidates:
-                prepared = self.compile(candidate) if isinstance(candidate, Plan) else candidate
-                _, reference = self._load_and_check(prepared, options)
+                if isinstance(candidate, Plan):
+                    candidate = self.compile(candidate)
+                else:
+                    self.build(candidate, options)
+                _, reference = self._load_and_check(candidate, options)
                 self._expected = self._expected if reference is None else reference
         except Exception as error:
             raise self._failure_for(error) from None
