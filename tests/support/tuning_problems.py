@@ -29,7 +29,14 @@ __kernel void add(__global float* y, __global const float* x, int n) {
   if (i < n && FAULT != 5) y[i] += x[i];
 }
 """
-ONES = "__kernel void ones(__global float* y) { y[get_global_id(0)] = 1; }"
+# It takes some microseconds, since on a busy GPU the timer cannot tell an almost empty kernel from none.
+ONES = """
+__kernel void ones(__global float* y) {
+  uint state = get_global_id(0) | 1;
+  for (int step = 0; step < 5000; ++step) state = (state ^ state >> 13) * 0x9e3779b1u;
+  y[get_global_id(0)] = state != 0;
+}
+"""
 GOOD, WILD, ENDLESS, SYNTAX, HUGE_BLOCK, HALF, PAST_END, BEFORE_START, SPOILS_INPUT = range(9)
 ALSO_GOOD = 9
 
