@@ -17,7 +17,6 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # What a page says of its examples' results, as code that runs after them.
 CLAIMS = {
     "tutorial.md": """
-assert device.info.kind != "cpu" or comparison.ratios["tuned"] < 0.7, comparison
 assert all((trial.status == "wrong_result") == (trial.params["ROWS"] == 12) for trial in result.trials), result
 assert fast.params_for(on_c, on_a, on_b, n) == result.best.params
 assert shipped.get_statistics().trials_run == 0

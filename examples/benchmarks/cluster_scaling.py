@@ -104,7 +104,7 @@ def main():
         dashboard_address="127.0.0.1:0",
         n_workers=0,
         threads_per_worker=1,
-        worker_class="distributed.WorkerProcess",
+        worker_class="distributed.Worker",
         worker_kwargs={"dashboard_address": "127.0.0.1:0", "memory_limit": 0},
         scheduler_kwargs={"dashboard": False},
     )
