@@ -14,7 +14,7 @@ from spoc.compiler.pass_context import NOTHING_SET, PassContext
 from spoc.compiler.source import SourceLike
 from spoc.device import Device
 from spoc.errors import ArgumentError, ArgumentTypeError
-from spoc.log import log
+from spoc.log import is_logging, log
 from spoc.memory import Buffer
 from spoc.memory.borrowing import device_of
 from spoc.ops.core.plan_cache import PlanCache
@@ -108,13 +108,16 @@ class Autotuned:
             return self._launches[key]
 
     def _choose(self, engine: Engine, problem: ProblemSpec, stream: Any) -> Params:
-        if engine.stored_params(problem, is_logged=False) is None:
+        stored = engine.stored_params(problem, is_logged=False)
+        if stored is None:
             if 0 in cast(Dim3, cast(UserKernel, problem.tunable).launch(problem.default).grid):
                 return problem.default  # nothing is launched, so there is nothing to time
             if self._bucket and (borrowed := self._winner_of_bucket(engine, problem, self._bucket, stream)) is not None:
                 return borrowed
         if not engine.config.enable_tuning:
-            return engine.stored_params(problem) or problem.default
+            if is_logging():  # not before, since a bucket's winner might have served and not the default
+                stored = engine.stored_params(problem)
+            return stored or problem.default
         return engine.tune(TuneRequest(problem=problem, stream=stream, recheck=False)).best.params
 
     def _winner_of_bucket(

@@ -5,14 +5,13 @@ import inspect
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import pytest
 import typer.main
 
 from spoc.cli.app import app
+from tests.support import ROOT
 
-ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # What a page says of its examples' results, as code that runs after them.
 CLAIMS = {

@@ -24,7 +24,7 @@ from spoc.tuning.executors.base import ExecutorSpec
 from spoc.tuning.executors.pool import ExecutorPool, LocalPool
 from spoc.tuning.messages import Workload
 from spoc.tuning.problems.spec import ProblemSpec
-from spoc.tuning.records import Progress, Trial, TrialStatus, format_params, params_key
+from spoc.tuning.records import Progress, Trial, TrialStatus, candidate_name, params_key
 from spoc.tuning.result import TuningResult
 from spoc.tuning.run import TuningRun
 from spoc.tuning.storage import winners
@@ -96,7 +96,9 @@ class Engine:
 
     def tune(self, request: TuneRequest, pool: ExecutorPool | None = None) -> TuningResult:
         """Returns the stored result if it is still valid, and otherwise tunes. With no pool, it uses its own device."""
-        pool, problem, tunable = pool or self.local_pool(), request.problem, request.problem.tunable
+        pool = pool or self.local_pool()
+        problem = request.problem
+        tunable = problem.tunable
         strategy_factory(request.strategy)  # a wrong name is refused on a hit too
         wanted = describe_run(pool.device, problem)
 
@@ -181,7 +183,7 @@ class Engine:
             store.save(finished, trials)
         result = self._result(problem, pool.device, finished, trials, from_cache=False)
         outcome = "won, and is stored" if config.enable_tuning else "serves, since tuning is off"
-        winner = format_params(result.best.params) or "the only candidate"
+        winner = candidate_name(result.best.params)
         log(f"{_title(wanted)}: {winner} {outcome}. It takes {format_ms(result.best.time_ms or 0)}.")
         return result
 
@@ -248,7 +250,7 @@ class Engine:
 
     def _hit_line(self, wanted: StoredRun, run: StoredRun) -> str:
         note = "" if run.key == wanted.key else f", from another driver or compiler (driver {run.driver})"
-        winner = format_params(self._winner_of(run)) or "the only candidate"
+        winner = candidate_name(self._winner_of(run))
         return f"{_title(wanted)}: hit in {self.store.path}{note}. The winner is {winner}."
 
     def _miss_line(self, wanted: StoredRun, stored_winner_failed: bool = False, *, is_retuned: bool = False) -> str:

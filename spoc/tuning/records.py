@@ -91,3 +91,8 @@ def params_key(params: Params) -> str:
 
 def format_params(params: Params) -> str:
     return " ".join(f"{name}={value}" for name, value in params.items())
+
+
+def candidate_name(params: Params) -> str:
+    """What the log calls a candidate. A problem may have no parameters."""
+    return format_params(params) or "the only candidate"

@@ -20,7 +20,7 @@ from spoc.tuning.executors.pool import ExecutorPool
 from spoc.tuning.finals import choose_finalists, finals_secs, min_rounds, rank_finalists, score_of
 from spoc.tuning.messages import TrialFailed, TrialOptions
 from spoc.tuning.problems.spec import ProblemSpec
-from spoc.tuning.records import Params, Progress, Trial, TrialStatus, format_params, params_key
+from spoc.tuning.records import Params, Progress, Trial, TrialStatus, candidate_name, format_params, params_key
 from spoc.tuning.scheduler import ExecutorState, FinishedTrial, Outcome, Scheduler
 from spoc.tuning.storage.database import Finalist
 from spoc.tuning.strategies.base import Proposals, Strategy
@@ -189,7 +189,7 @@ class TuningRun:
         else:
             score = "" if self._problem.objective is None else f", and scores {trial.score:.6g}"
             outcome = f"takes {format_ms(trial.time_ms)}{score}."
-        log(f"{self._problem.tunable.name}: {label}: {format_params(trial.params) or 'the only candidate'} {outcome}")
+        log(f"{self._problem.tunable.name}: {label}: {candidate_name(trial.params)} {outcome}")
 
     def _report_progress(self, stage: str, executor: str, latest: Trial | None = None) -> None:
         budget = self._config.max_tuning_time_secs

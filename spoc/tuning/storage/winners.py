@@ -52,9 +52,10 @@ def explain_miss(store: Store, wanted: StoredRun) -> str:
     if run := same_run(store, wanted):
         if run.finalists:
             return "its stored finalists are no longer in the space, or are launched differently now"
-        if not any(trial.status is TrialStatus.OK for trial in store.trials(run)):
+        trials = store.trials(run)
+        if not any(trial.status is TrialStatus.OK for trial in trials):
             return "no candidate worked in an earlier run"
-        return f"an earlier run stopped after {len(store.trials(run))} of its trials"
+        return f"an earlier run stopped after {len(trials)} of its trials"
     named = [run for run in store.runs(kernel=wanted.kernel) if run.finalists]
     for run in named:
         if run.problem_key == wanted.problem_key:
