@@ -84,7 +84,7 @@ class TuningStatistics:
 
 @frozen
 class _Cluster:
-    """The `device` of a tuner from `for_cluster`: the cluster, and the backend or id that its Dask workers use."""
+    """Where a tuner from `for_cluster` tunes: the cluster, and the backend or id that its Dask workers use."""
 
     cluster: Any
     device: str | None
@@ -102,10 +102,14 @@ class KernelTuner:
     """
 
     def __init__(self, config: TuningConfig | None = None, *, device: Device | str | None = None) -> None:
-        self._cluster = device if isinstance(device, _Cluster) else None
-        self._was_named = device is not None and self._cluster is None
-        own_device = None if self._cluster else get_device(device)
-        self._engine = Engine(TuningConfig() if config is None else config, own_device)
+        self._set_up(config, get_device(device), None, was_named=device is not None)
+
+    def _set_up(
+        self, config: TuningConfig | None, device: Device | None, cluster: _Cluster | None, *, was_named: bool
+    ) -> None:
+        self._engine = Engine(TuningConfig() if config is None else config, device)
+        self._cluster = cluster
+        self._was_named = was_named
 
     @property
     def config(self) -> TuningConfig:
@@ -149,7 +153,9 @@ class KernelTuner:
             raise ArgumentTypeError("for_cluster needs a Dask client or a scheduler's address.")
         if not isinstance(device, str | None):
             raise ArgumentTypeError(f'device must be text such as "cuda", not {device!r}.')
-        return cls(config, device=cast(Any, _Cluster(cluster, device)))
+        tuner = cls.__new__(cls)  # `__init__` looks for a device, and a subclass's may take other arguments
+        tuner._set_up(config, None, _Cluster(cluster, device), was_named=False)
+        return tuner
 
     def tune(
         self,

@@ -133,3 +133,14 @@ def test_platform_info_is_read_or_measured(device, new_tuner):
     assert info.cache_sizes[-1] >= device.info.cache_sizes[-1]
     assert 0.1 < info.memory_bandwidth < 50_000
     assert 0.001 < info.peak_tflops < 1000
+
+
+def test_for_cluster_serves_a_subclass_with_a_constructor_of_its_own(tmp_path):
+    class Labelled(spoc.KernelTuner):
+        def __init__(self, label):
+            super().__init__()
+            self.label = label
+
+    config = spoc.TuningConfig(cache_dir=tmp_path)
+    tuner = Labelled.for_cluster(tmp_path / "scheduler.json", config)
+    assert (type(tuner), tuner.config, tuner.get_statistics().trials_run) == (Labelled, config, 0)
