@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy as np
 import pytest
 
 import spoc
@@ -136,3 +137,9 @@ def test_persisting_lines_are_released_before_each_flush(cuda, monkeypatch):
         assert len(measure(cuda, lambda: delay(0), budget_ms=20).samples_ms) <= len(calls)
     finally:
         driver.cuCtxSetLimit(limit, before)
+
+
+@pytest.mark.xfail(raises=AssertionError, strict=True, reason="the timer cannot yet tell a tiny upload from no work")
+def test_a_tiny_upload_counts_as_work(cuda):
+    y, ones = spoc.zeros(cuda, 64), np.ones(64, np.float32)
+    assert min(measure(cuda, lambda: y.copy_from(ones), budget_ms=20).median_ms for _ in range(5)) > 0
