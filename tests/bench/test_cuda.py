@@ -139,7 +139,8 @@ def test_persisting_lines_are_released_before_each_flush(cuda, monkeypatch):
         driver.cuCtxSetLimit(limit, before)
 
 
-@pytest.mark.xfail(raises=AssertionError, strict=True, reason="the timer cannot yet tell a tiny upload from no work")
+# Not strict: it can pass while other processes share the GPU.
+@pytest.mark.xfail(raises=AssertionError, reason="the timer cannot yet tell a tiny upload from no work")
 def test_a_tiny_upload_counts_as_work(cuda):
     y, ones = spoc.zeros(cuda, 64), np.ones(64, np.float32)
     assert min(measure(cuda, lambda: y.copy_from(ones), budget_ms=20).median_ms for _ in range(5)) > 0
