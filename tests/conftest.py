@@ -4,6 +4,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import filelock
 import pytest
 
 import spoc
@@ -71,6 +72,13 @@ def cupti(cuda):
         load_cupti()
     except spoc.UnavailableError as error:
         pytest.skip(error.reason)
+
+
+@pytest.fixture
+def counters_alone(tmp_path_factory):
+    """Tests that read a GPU's counters take turns, with each other and with the one whose fault would end them too."""
+    with filelock.FileLock(tmp_path_factory.getbasetemp().parent / "counters.lock"):
+        yield
 
 
 @pytest.fixture

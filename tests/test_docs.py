@@ -52,8 +52,14 @@ def examples(tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
 
 
+@pytest.fixture
+def turn(page, request):
+    if re.search(r"\bexplain\b", "".join(blocks(page, "python") + blocks(page, "sh"))):
+        request.getfixturevalue("counters_alone")
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_python_examples(page, python, examples, tmp_path):
+def test_python_examples(page, turn, python, examples, tmp_path):
     script = "\n".join([*blocks(page, "python"), CLAIMS.get(page.name, "")])
     if script.startswith("import torch") and not importlib.util.find_spec("torch"):
         pytest.skip("needs PyTorch")
@@ -65,7 +71,7 @@ def test_python_examples(page, python, examples, tmp_path):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "\nspoc " in "\n".join(["", *blocks(p, "sh")])], ids=lambda p: p.name
 )
-def test_commands(page, command, python, examples):
+def test_commands(page, turn, command, python, examples):
     for line in "".join(blocks(page, "sh")).splitlines():
         if line.startswith("pytest "):
             python("-m", "pytest", "-p", "spoc.pytest_plugin", *shlex.split(line)[1:])

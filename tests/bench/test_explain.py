@@ -10,7 +10,7 @@ import pytest
 import spoc
 from spoc.bench import explain
 
-pytestmark = pytest.mark.untimed
+pytestmark = [pytest.mark.untimed, pytest.mark.usefixtures("counters_alone")]
 
 COUNT = "__kernel void count(__global int* x) { if (!get_global_id(0)) x[0]++; }"
 JOB = f"""

@@ -11,6 +11,8 @@ import spoc
 from spoc.bench import explain
 from tests.support import ROOT
 
+pytestmark = pytest.mark.usefixtures("counters_alone")
+
 CASES = ROOT / "examples" / "benchmarks" / "explain_cases.py"
 OTHER_FORMS = """
 #include <cuda_fp16.h>

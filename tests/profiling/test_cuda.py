@@ -155,7 +155,7 @@ def test_cupti_is_free_again_after_a_profile(cuda, cupti):
         assert recording.profile.rows[0].total_ms == pytest.approx(measured.median_ms, rel=0.2)
 
 
-def test_what_ran_before_a_fault_is_written(cuda, python, tmp_path):
+def test_what_ran_before_a_fault_is_written(cuda, counters_alone, python, tmp_path):
     wild = "spoc.compile_kernel(device, '__kernel void wild(long at) { *(__global int*)at = 1; }', 'wild')"
     (tmp_path / "job.py").write_text(
         f"import time{RANGED}time.sleep(1)\n{wild}(8, grid=1, block=1)\ndevice.synchronize()"
@@ -166,7 +166,7 @@ def test_what_ran_before_a_fault_is_written(cuda, python, tmp_path):
     assert {"early", "late"} <= {row.name for row in spoc.report.load(tmp_path / "p.json").profile.rows}
 
 
-def test_ncu_sees_only_the_kernels_inside_profiler_and_their_spans(cuda, child_env):
+def test_ncu_sees_only_the_kernels_inside_profiler_and_their_spans(cuda, counters_alone, child_env):
     ncu = shutil.which("ncu") or pytest.skip("needs Nsight Compute")
     options = ["--profile-from-start", "off", "--nvtx", "--clock-control", "none", "--metrics", "launch__grid_size"]
     done = subprocess.run([ncu, *options, sys.executable, "-c", RANGED], env=child_env, capture_output=True, text=True)
