@@ -11,6 +11,8 @@ import spoc
 from spoc import cli
 from spoc.compiler.build import compile_binary, prepare
 from spoc.compiler.source import read_source
+from spoc.compiler.targets import target_for
+from spoc.ops.core.kernel_target import KernelTarget
 from spoc.protocol import Language
 from spoc.testing.conftest import clean_profiling, delay, private_cache, pytest_generate_tests  # noqa: F401
 from tests.support import ROOT, fake_backend, tuning_problems
@@ -45,6 +47,17 @@ def cpu():
 @pytest.fixture
 def cuda():
     return _first("an NVIDIA GPU", lambda device: device.backend == "cuda")
+
+
+@pytest.fixture
+def hopper(cuda):
+    return cuda if KernelTarget(cuda.info).has_wgmma else pytest.skip("needs Hopper")
+
+
+@pytest.fixture
+def h100(nvrtc):
+    """What operations are planned for, with no GPU."""
+    return KernelTarget(target_for("sm_90a")[1])
 
 
 @pytest.fixture

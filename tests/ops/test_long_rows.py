@@ -20,13 +20,6 @@ pytestmark = pytest.mark.untimed
 each_operation = pytest.mark.parametrize("operation", ["softmax", "layer_norm", "rms_norm"])
 
 
-@pytest.fixture
-def hopper(cuda):
-    if spoc.Feature.WARPGROUP_MMA not in cuda.info.features:
-        pytest.skip("needs sm_90")
-    return cuda
-
-
 @each_operation
 def test_long_rows_are_read_once_where_there_are_clusters(nvrtc, operation):
     for arch, kernel in (("sm_90a", "cluster"), ("sm_80", None)):

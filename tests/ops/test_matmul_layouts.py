@@ -27,6 +27,16 @@ def test_any_candidate_takes_strides(device, operation):
     check()
 
 
+@pytest.mark.parametrize("kernel", ["resizable", "direct"])
+def test_each_of_hoppers_16_bit_kernels_takes_strides(hopper, kernel):
+    @settings(max_examples=12)
+    @given(seeds)
+    def check(seed):
+        check_strided_configuration(hopper, KernelTarget(hopper.info), "matmul", seed, "bfloat16", kernel=kernel)
+
+    check()
+
+
 @products
 def test_a_gpus_candidate_takes_strides_on_a_cpu_too(one_device, operation):
     info = attrs.evolve(one_device.info, kind=spoc.DeviceKind.GPU, max_threads_per_block=128)

@@ -25,14 +25,11 @@ def linear(m, n, k, **more):
     return Matmul(m=m, n=n, k=k, dtype="bfloat16", transpose_b=True, **more)
 
 
-@pytest.fixture
-def h100(nvrtc):
-    return KernelTarget(target_for("sm_90a")[1])
-
-
-@pytest.fixture
-def hopper(cuda):
-    return cuda if KernelTarget(cuda.info).has_wgmma else pytest.skip("needs Hopper")
+def tiling(target):
+    """For tests to change."""
+    params = default_params(linear(1024, 1024, 1024), target)
+    assert params["KERNEL"] == "resizable"
+    return params | {"CLUSTER_M": 1, "CLUSTER_N": 1}
 
 
 def test_a_models_layers_share_twelve_kernels_at_any_count_of_rows(h100):
@@ -72,7 +69,7 @@ def test_the_ring_has_room_for_the_sums_of_other_parts(h100, is_k_major):
 
 
 def test_tiles_too_many_to_count_are_refused_and_not_offered(h100):
-    small, huge = default_params(linear(16, 16, 16), h100), linear(100_000, 100_000, 64)
+    small, huge = tiling(h100) | {"TILE_M": 16, "TILE_N": 16}, linear(100_000, 100_000, 64)
     with pytest.raises(spoc.LaunchError, match="too small"):
         builder_for(huge, h100, small)
     for case in (huge, attrs.evolve(huge, m=1 << 26)):
@@ -109,7 +106,7 @@ def test_the_epilogue_of_each_way_out(hopper, torch, monkeypatch, is_swapped, pa
     from spoc.ops.core import plan_cache
 
     m, n, k = 50, 75, 520
-    params = default_params(linear(64, 64, 64), KernelTarget(hopper.info))
+    params = tiling(KernelTarget(hopper.info))
     params = params | {"TILE_M": 32, "TILE_N": 32, "STAGES": 4, "SWAPPED": is_swapped, "SPLIT_K": parts}
     monkeypatch.setattr(plan_cache, "default_params", lambda *_: params)
     x, weight, bias, old = (torch.randint(-1, 2, size).cuda().half() for size in ((m, k), (n, k), (n,), (m, n)))
@@ -126,7 +123,7 @@ def test_wide_tiles_over_several_waves(hopper, torch, monkeypatch, is_swapped, h
     from spoc.ops.core import plan_cache
 
     axes = "NM" if is_swapped else "MN"
-    params = default_params(linear(64, 64, 64), KernelTarget(hopper.info))
+    params = tiling(KernelTarget(hopper.info))
     params = params | {"SWAPPED": is_swapped, "SPLIT_K": 1, "STAGES": 4, "PER_UNIT": 1}
     for axis, each, blocks in zip(axes, (height, width), (down, across), strict=True):
         params |= {f"TILE_{axis}": each, f"CLUSTER_{axis}": blocks}
@@ -138,11 +135,19 @@ def test_wide_tiles_over_several_waves(hopper, torch, monkeypatch, is_swapped, h
         assert out.equal(x @ weight.T + 2 * old + bias), k
 
 
+def test_a_tall_tile_of_three_stages_over_several_waves(hopper):
+    target, case = KernelTarget(hopper.info), Matmul(m=6336, n=792, k=5816, dtype="bfloat16")
+    params = next(each.params for each in candidates_of(case, target) if each.params["STAGES"] == 3)
+    for k in (40, 456):
+        check_configuration(hopper, attrs.evolve(case, n=1912, k=k), target, params)
+
+
 def test_a_split_sum_is_the_same_on_several_streams_and_in_a_graph(hopper, torch):
     import spoc.torch
 
     x, weight = (torch.randn(rows, 8192, device="cuda").bfloat16() for rows in (24, 512))
-    assert default_params(linear(24, 512, 8192), KernelTarget(hopper.info))["SPLIT_K"] > 1
+    params = default_params(linear(24, 512, 8192), KernelTarget(hopper.info))
+    assert (params["KERNEL"], params["SPLIT_K"] > 1) == ("resizable", True)
     first, results = spoc.torch.matmul(x, weight.T), []
     np.testing.assert_allclose(first.float().cpu(), (x.float() @ weight.float().T).cpu(), rtol=1e-2, atol=1e-2)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):

@@ -74,12 +74,12 @@ def random_case(operation, rng, dtype=None, scale=1):
     return attrs.evolve(case, **{name: rng.choice([0, item, item, max(item, 4)]) for name in case.tuned_vectors})
 
 
-def random_params(case, target, rng):
-    """Each kernel is as likely as any other, however few its candidates."""
+def random_params(case, target, rng, kernel=None):
+    """Unless one is named, each kernel is as likely as any other, however few its candidates."""
     by_kernel = {}
     for candidate in candidates_of(case, target):
         by_kernel.setdefault(candidate.params.get("KERNEL"), []).append(candidate.params)
-    return rng.choice(rng.choice(list(by_kernel.values())))
+    return rng.choice(by_kernel[kernel] if kernel else rng.choice(list(by_kernel.values())))
 
 
 def normal(shape, dtype, seed=0):

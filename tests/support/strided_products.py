@@ -35,7 +35,7 @@ def _spread(array, x):
     return memory
 
 
-def check_strided_configuration(device, target, operation, seed, dtype=None, scale=1, place=Guarded):
+def check_strided_configuration(device, target, operation, seed, dtype=None, scale=1, place=Guarded, kernel=None):
     """Runs a candidate of the contiguous case, as a stored winner is run."""
     rng = random.Random(seed)
     case = random_case(operation, rng, dtype, scale)
@@ -45,7 +45,7 @@ def check_strided_configuration(device, target, operation, seed, dtype=None, sca
     a_strides, b_strides = (_strides((*x.counts, x.rows), x.columns, rng, step) for x in case.operands)
     strided = attrs.evolve(case, a_strides=a_strides, b_strides=b_strides)
     assert strided.label == case.label
-    params = random_params(strided.as_tuned(), target, rng)
+    params = random_params(strided.as_tuned(), target, rng, kernel)
     (a, b, *rest), expected, tolerance = case.example(np.random.default_rng(1))
     out = place(device, np.full(case.shapes[0], np.nan, spoc.device_dtype(case.dtype)))
     operands = [place(device, _spread(*pair)).view for pair in zip((a, b), strided.operands, strict=True)]

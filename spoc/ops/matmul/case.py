@@ -11,7 +11,7 @@ from spoc.ops.core.case import Candidate, Example, KernelVariant, Shape, coarse,
 from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.operation import Operation
 from spoc.ops.core.plan_builder import PlanBuilder
-from spoc.ops.matmul import double, hopper, register_tiled, resizable, shared_tiled, tensor_core
+from spoc.ops.matmul import direct, double, hopper, register_tiled, resizable, shared_tiled, tensor_core
 from spoc.ops.matmul.product import PLAIN, Product
 from spoc.tuning.records import Params
 
@@ -103,7 +103,8 @@ class Matmul(Product):
             # It splits k in eight at most, and runs few blocks at once. That is slow for few long sums, or tiny tiles.
             has_rivals = self.k > _LONG and self.batch * self.m * self.n <= _FEW_SUMS
             has_rivals = has_rivals or (self.batch > 1 and self.m * self.n < _TINY) or not resizable.can_count(self)
-            found = {"resizable": resizable} | {name: x if has_rivals else _Unranked(x) for name, x in found.items()}
+            others = {name: x if has_rivals else _Unranked(x) for name, x in found.items()}
+            found = {"resizable": resizable, "direct": direct} | others
         # For a skinny or small product, repacking can cost more than tensor cores save.
         return found | ({"shared_tiled": shared_tiled} if self.unaligned_bytes else {})
 

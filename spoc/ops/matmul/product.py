@@ -18,6 +18,8 @@ from spoc.ops.core.tables import factor_for, table_beside
 from spoc.tuning.records import Params
 
 C, A, B, BIAS, ALPHA, BETA = map(Slot, range(6))
+MAX_DIVIDED = 1 << 21
+"""reciprocal.cuh divides exactly below this."""
 _ADDING_THREADS = 128
 _MAX_PARTIAL_SUMS = 1 << 24
 
@@ -251,6 +253,10 @@ def estimate(kernel: str, case: Product, target: KernelTarget, params: dict[str,
     busy += repacking_ns(table, case, target)
     adding = table["split_ns"] + parts * case.batch * case.m * case.n / table["split_rate"] if parts > 1 else 0
     return Candidate(table["start_ns"] + busy + adding, params, (tile_m, tile_n, parts))
+
+
+def reciprocals(*divisors: int) -> list[int]:
+    return [ceil_div(1 << 42, divisor) for divisor in divisors]
 
 
 def is_strided(x: Matrices) -> bool:

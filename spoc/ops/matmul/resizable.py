@@ -10,14 +10,23 @@ from spoc.ops.core.kernel_target import KernelTarget
 from spoc.ops.core.plan_builder import PlanBuilder, Traits, source_beside
 from spoc.ops.matmul import tilings
 from spoc.ops.matmul.hopper import tensor_map
-from spoc.ops.matmul.product import ALPHA, BETA, BIAS, C, Matrices, Product, figures_of, repacking_ns
+from spoc.ops.matmul.product import (
+    ALPHA,
+    BETA,
+    BIAS,
+    MAX_DIVIDED,
+    C,
+    Matrices,
+    Product,
+    figures_of,
+    reciprocals,
+    repacking_ns,
+)
 from spoc.ops.matmul.repack import loadable
 from spoc.ops.matmul.tiling_costs import Estimate, stored_network
 from spoc.ops.matmul.tilings import DEPTH, STEP, Side, resident_clusters
 from spoc.tuning.records import Params
 
-# schedule.cuh divides by multiplying, which is exact below this.
-_MAX_ITEMS = 1 << 21
 _MAX_SIDE = 1 << 27
 _MAX_SPACING = 4
 _BAND = 16
@@ -33,7 +42,7 @@ def takes(case: Product, target: KernelTarget) -> bool:
 
 def can_count(case: Product) -> bool:
     tiles = case.batch * ceil_div(case.m, 128) * ceil_div(case.n, 128)
-    return tiles < _MAX_ITEMS and max(case.m, case.n, case.k) < _MAX_SIDE
+    return tiles < MAX_DIVIDED and max(case.m, case.n, case.k) < _MAX_SIDE
 
 
 def candidates(case: Product, target: KernelTarget) -> Iterator[Candidate]:
@@ -41,7 +50,7 @@ def candidates(case: Product, target: KernelTarget) -> Iterator[Candidate]:
         return
     found, suits, is_usual = tilings.for_case(case, target.info)
     table, units = figures_of("resizable"), target.info.compute_units
-    are_few = found.items < _MAX_ITEMS
+    are_few = found.items < MAX_DIVIDED
     ranks = np.where(suits & are_few, Estimate(table, found, units).ns, np.inf).argsort().argsort()
     offered = ((ranks < _OFFERED) | is_usual) & are_few
     found, is_trusted = found.selected(offered), (suits & (ranks < _OFFERED))[offered]
@@ -65,7 +74,7 @@ def _schedule(case: Product, left: Side, right: Side, parts: int, resident: int)
     """The count of blocks, the most slices of any, and schedule.cuh's parameters."""
     cluster, per_matrix = left.blocks * right.blocks * parts, left.clusters * right.clusters
     items = case.batch * per_matrix
-    if items >= _MAX_ITEMS:
+    if items >= MAX_DIVIDED:
         raise LaunchError(f"Tiles of {left.each} × {right.each} are too small for this product. Tune it by itself.")
     # No more blocks than the last wave needs: the others would only compete for the cache and for power.
     clusters = items if parts > 1 else ceil_div(items, ceil_div(items, max(resident, 1)))
@@ -77,12 +86,8 @@ def _schedule(case: Product, left: Side, right: Side, parts: int, resident: int)
     bits = left.blocks.bit_length() - 1, right.blocks.bit_length() - 1
     early = left.each, right.each, *divmod(ceil_div(case.k, DEPTH), parts), *bits, band, per_band
     late = parts, items, clusters, inner, per_matrix, last_top, last_band
-    numbers = *early, *_reciprocals(cluster, band), *late, *_reciprocals(inner, per_matrix, per_band, last_band)
+    numbers = *early, *reciprocals(cluster, band), *late, *reciprocals(inner, per_matrix, per_band, last_band)
     return clusters * cluster, ceil_div(items, clusters) * ceil_div(case.k, DEPTH * parts), numbers
-
-
-def _reciprocals(*divisors: int) -> list[int]:
-    return [ceil_div(1 << 42, divisor) for divisor in divisors]
 
 
 def launch(builder: PlanBuilder, case: Product, params: Params) -> None:
@@ -103,7 +108,7 @@ def launch(builder: PlanBuilder, case: Product, params: Params) -> None:
     last_slice = max(depth - DEPTH, 0), (case.k - 1) % DEPTH // STEP + 1
     moves = [min(stride, 1) for x, _ in sides for stride in x.strides[:2]]
     owned = tilings.owned_warps(left, parts)
-    writing = min(max(case.k // (4 * DEPTH), 1), _MAX_SPACING), owned, *_reciprocals(owned)
+    writing = min(max(case.k // (4 * DEPTH), 1), _MAX_SPACING), owned, *reciprocals(owned)
     defines = {"WIDEST": widest, "GROUPS": max(groups, 2), "STACKS": stacks, "SWAPPED": params["SWAPPED"]}
     defines |= {"LEFT_K_MAJOR": left.is_k_major, "RIGHT_K_MAJOR": right.is_k_major}
     defines |= {"ALIGNED": builder.target.has_aligned_rows(case.item_bytes, case.n, C)}

@@ -1,10 +1,7 @@
 // Which tiles a block of resizable.cu multiplies. An item is the tiles of one cluster.
 #pragma once
 #include "../blocks/pipeline.cuh"
-
-// Dividing would delay the first load. The host gives 2^42 / divisor, rounded up, which is exact below 2^21.
-typedef unsigned long long Reciprocal;
-inline unsigned divided(unsigned number, Reciprocal by) { return number * by >> 42; }
+#include "reciprocal.cuh"
 
 struct Corner { int batch, row, column; };
 

@@ -143,10 +143,10 @@ def _all(is_a_k_major: bool, is_b_k_major: bool, most_bytes: int) -> tuple[Tilin
     room = (most_bytes + _DRIVERS_BYTES) // per_unit - _DRIVERS_BYTES - _BARRIER_BYTES
     most = np.minimum((room - _staging_bytes(left)) // _stage_bytes(left, right), _MAX_STAGES)
     stages = np.minimum(ring // per_unit // _stage_bytes(left, right), most)
-    # Four stages have room for the sums that arrive from the other parts of k.
-    fits = (stages >= 4) & ((stages < most) | (ring == _RING_BYTES[-1]))
-    fits &= (per_unit == 1) | (width <= 64) | ((width <= 128) & (height <= 64))  # the registers
     is_tall = (height == _MAX_SIDE) & (width > _WIDEST_IF_TALL - 64) & (width <= _WIDEST_IF_TALL) & (parts == 1)
+    # Four stages have room for the sums that arrive from the other parts of k. A tall tile may fit only three.
+    fits = (stages >= 4 - is_tall) & ((stages < most) | (ring == _RING_BYTES[-1]))
+    fits &= (per_unit == 1) | (width <= 64) | ((width <= 128) & (height <= 64))  # the registers
     fits &= (height <= 128) | ((np.maximum(height, width) <= _THREE_GROUPS) & (width > 128)) | is_tall
     fits &= left.is_k_major | (height % 64 == 0)
     is_usual = (
