@@ -138,6 +138,17 @@ def test_a_few_dozen_queries_on_a_long_cache_fill_an_h100(nvrtc, batch, length, 
     assert builder_for(case, target, params).main.grid >= 96
 
 
+@pytest.mark.parametrize(
+    ("batch", "heads", "key_heads", "keys", "width", "grids"),
+    [(1, 14, 2, 12_973, 64, [52]), (1, 8, 1, 131_072, 128, [128, 64]), (15, 32, 32, 6428, 80, [1440])],
+    ids=["a short cache is merged in one launch", "a long one fills the device", "no last wave of a few long blocks"],
+)
+def test_how_decoding_is_split(h100, batch, heads, key_heads, keys, width, grids):
+    sizes = {"batch": batch, "heads": heads, "key_heads": key_heads, "length": 1, "keys": keys, "width": width}
+    case = Attention(dtype="bfloat16", causal=False, **sizes)
+    assert [step.grid for step in builder_for(case, h100, default_params(case, h100)).plan.launches] == grids
+
+
 def test_the_mask_at_the_end_continues_a_causal_prompt(one_device):
     q, k, v = (normal((1, heads, 150, 80), "bfloat16", seed) for seed, heads in enumerate((6, 2, 2)))
     whole, cache = exact_attention(q, k, v, True), [spoc.to_device(one_device, x) for x in (k, v)]

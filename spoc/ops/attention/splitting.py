@@ -14,8 +14,10 @@ if TYPE_CHECKING:
 
 _FEWEST_KEYS = 256  # to be worth a merge
 _KEYS_A_ROW_FOR_EVEN_WAVES = 384
+_MANY_KEYS = 1536  # for each multiprocessor
 # What the last block of an item merges sooner than another launch would.
 _MOST_SPLITS_IN_BLOCK, _MOST_NUMBERS_IN_BLOCK = 48, 32768
+_QUICK_SPLITS, _QUICK_NUMBERS, _MOST_NUMBERS_TO_READ = 32, 16384, 100_000
 _MOST_SPLITS_FOR_A_THREAD = 16
 _MOST_WAVES = 4
 # What a block's start, its partial results and the merge's launch cost, counted in keys.
@@ -35,16 +37,29 @@ class Split(NamedTuple):
 
 
 def split_of(case: Attention, tiling: Tiling, params: Params, wanted: int, resident: int = 0) -> Split:
-    """Gives about `wanted` blocks. If `resident` run at once, it also avoids a last wave of only a few long ones."""
-    keys, items = case.keys_seen, tiling.items
+    """Gives about `wanted` blocks. decode.cu, which can merge them itself, says how many are `resident` at once."""
+    keys, items, rows = case.keys_seen, tiling.items, min(tiling.rows, tiling.item_rows)
     count = 1
+    # Such blocks have small tiles, with few loads on their way. So it takes more of them to keep the memory busy.
+    are_small = resident >= 3 * wanted
     if items <= wanted and keys > _FEWEST_KEYS:
         # Multiprocessors share the memory's speed evenly, so each should get as many blocks as the next.
-        count = wanted // items if 3 * (wanted % items) <= wanted else 2 * wanted // items
-    elif resident < items < 4 * resident and 0 < items % resident < wanted // 2:
+        idle = wanted // (6 if are_small and items * keys > _MANY_KEYS * wanted else 3)
+        count = wanted // items if wanted % items <= idle else 2 * wanted // items
+        if resident:
+            count = _quick_to_merge(case, count, rows)
+    elif resident < items < 4 * resident and 0 < items % resident < (wanted if are_small else wanted // 2):
+        # The last wave would have only a few long blocks.
         count = 3 if keys > _KEYS_A_ROW_FOR_EVEN_WAVES * max(tiling.rows, 4) else 1
     span = round_up(ceil_div(keys, count), params["TILE_K"])
-    return Split(ceil_div(keys, span), span, min(tiling.rows, tiling.item_rows))
+    return Split(ceil_div(keys, span), span, rows)
+
+
+def _quick_to_merge(case: Attention, count: int, rows: int) -> int:
+    """A short cache is read sooner by fewer blocks than many would be merged."""
+    most = min(_QUICK_SPLITS, _QUICK_NUMBERS // (rows * case.width))
+    is_short = case.item_bytes == 2 and case.keys_seen * case.width <= _MOST_NUMBERS_TO_READ * most
+    return most if count > most >= _QUICK_SPLITS // 2 and is_short else count
 
 
 def split_into_waves(case: Attention, tiling: Tiling, tile_k: int, units: int) -> Split:

@@ -32,6 +32,8 @@ _MAX_SPACING = 4
 _BAND = 16
 # The network has seen only tilings that the model alone ranks this high. The usual ones are offered all the same.
 _OFFERED, _DOUBT = 100, 1.4
+# The fit has seen no ring of three stages. On 60 shapes, those took about this much longer than it says.
+_SHORT_RING = 1.045
 _TRAITS = Traits(use_shared_memory=True, unroll_factor=4, vector_width=8)
 
 
@@ -56,6 +58,7 @@ def candidates(case: Product, target: KernelTarget) -> Iterator[Candidate]:
     found, is_trusted = found.selected(offered), (suits & (ranks < _OFFERED))[offered]
     estimate = Estimate(table, found, units)
     costs = np.where(is_trusted, estimate.corrected_ns(stored_network()), _DOUBT * estimate.ns)
+    costs[found.stages < 4] *= _SHORT_RING
     costs += table["timer_ns"] + repacking_ns(table, case, target)
     for cost, params in zip(costs.tolist(), found.params(), strict=True):
         yield Candidate(cost, params, (params["TILE_M"], params["TILE_N"], params["SPLIT_K"]))
