@@ -1,11 +1,12 @@
 """Untuned attention against PyTorch's default `scaled_dot_product_attention`, on an NVIDIA GPU.
 
-python examples/benchmarks/attention.py [decoding] [queries] [chunks] [causal] [prompts] [widths] [float32]
+python examples/benchmarks/attention.py [decoding] [random] [queries] [chunks] [causal] [prompts] [widths] [float32]
 """
 
 import argparse
 import functools
 import itertools
+import random
 from typing import NamedTuple
 
 import torch
@@ -16,6 +17,9 @@ from torch.nn.attention.bias import causal_lower_right
 import spoc
 
 MAX_CACHE_BYTES = 4.3e9
+# Real models' heads, heads for keys, and width.
+HEADS = [(32, 8, 128), (32, 32, 128), (16, 4, 128), (64, 8, 128), (28, 4, 128), (40, 40, 128), (8, 1, 128)]
+HEADS += [(12, 12, 64), (32, 8, 64), (14, 2, 64), (32, 32, 80), (32, 32, 96), (16, 8, 256)]
 
 
 class Shape(NamedTuple):
@@ -33,6 +37,15 @@ def prompt(batch, heads, length, width, causal=True, dtype="bfloat16"):
     return Shape(batch, heads, heads, length, length, width, causal, dtype)
 
 
+def random_decoding(rng):
+    """Batches of 1 to 64 and 1k to 32k keys, drawn evenly in their logarithms."""
+    while True:
+        heads, key_heads, width = rng.choice(HEADS)
+        batch, keys = round(2 ** rng.uniform(0, 6)), round(2 ** rng.uniform(10, 15))
+        if 4 * width * batch * key_heads * keys <= MAX_CACHE_BYTES:
+            yield Shape(batch, heads, key_heads, 1, keys, width)
+
+
 # Each group's shapes, and its targets for the mean and the lowest ratio.
 GROUPS = {
     "decoding": (
@@ -45,6 +58,7 @@ GROUPS = {
         ],
         (1.0, 0.85),
     ),
+    "random": (list(itertools.islice(random_decoding(random.Random(0)), 120)), (1.0, 0.85)),
     "queries": (
         [
             Shape(batch, heads, key_heads, length, keys, width, causal)

@@ -140,7 +140,7 @@ def test_a_few_dozen_queries_on_a_long_cache_fill_an_h100(nvrtc, batch, length, 
 
 @pytest.mark.parametrize(
     ("batch", "heads", "key_heads", "keys", "width", "grids"),
-    [(1, 14, 2, 12_973, 64, [52]), (1, 8, 1, 131_072, 128, [128, 64]), (15, 32, 32, 6428, 80, [1440])],
+    [(1, 14, 2, 12_973, 64, [26]), (1, 8, 1, 131_072, 128, [128, 64]), (15, 32, 32, 6428, 80, [1440])],
     ids=["a short cache is merged in one launch", "a long one fills the device", "no last wave of a few long blocks"],
 )
 def test_how_decoding_is_split(h100, batch, heads, key_heads, keys, width, grids):

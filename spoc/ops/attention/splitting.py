@@ -17,7 +17,8 @@ _KEYS_A_ROW_FOR_EVEN_WAVES = 384
 _MANY_KEYS = 1536  # for each multiprocessor
 # What the last block of an item merges sooner than another launch would.
 _MOST_SPLITS_IN_BLOCK, _MOST_NUMBERS_IN_BLOCK = 48, 32768
-_QUICK_SPLITS, _QUICK_NUMBERS, _MOST_NUMBERS_TO_READ = 32, 16384, 100_000
+# A block merges 16 splits at a time. Beside each count is the most numbers that a split's keys should then have.
+_QUICK_SPLITS = (16, 1 << 16), (32, 1 << 17)
 _MOST_SPLITS_FOR_A_THREAD = 16
 _MOST_WAVES = 4
 # What a block's start, its partial results and the merge's launch cost, counted in keys.
@@ -57,9 +58,11 @@ def split_of(case: Attention, tiling: Tiling, params: Params, wanted: int, resid
 
 def _quick_to_merge(case: Attention, count: int, rows: int) -> int:
     """A short cache is read sooner by fewer blocks than many would be merged."""
-    most = min(_QUICK_SPLITS, _QUICK_NUMBERS // (rows * case.width))
-    is_short = case.item_bytes == 2 and case.keys_seen * case.width <= _MOST_NUMBERS_TO_READ * most
-    return most if count > most >= _QUICK_SPLITS // 2 and is_short else count
+    for most, numbers in _QUICK_SPLITS if case.item_bytes == 2 and rows <= 16 else ():
+        can_merge = rows * most * case.width <= _MOST_NUMBERS_IN_BLOCK
+        if count > most and can_merge and case.keys_seen * case.width <= most * numbers:
+            return most
+    return count
 
 
 def split_into_waves(case: Attention, tiling: Tiling, tile_k: int, units: int) -> Split:

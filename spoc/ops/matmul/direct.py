@@ -26,6 +26,13 @@ def _tiles_of_a_matrix(case: Product, height: int, width: int) -> int:
     return ceil_div(case.m, height) * ceil_div(case.n, width)
 
 
+def _doubt_for(case: Product) -> str:
+    """Which figure says how clear a lead over resizable.cu must be."""
+    if case.m > 8 and min(case.n, case.k) > 1024:  # it gains nothing on average, and a model would compile it as well
+        return "layer_doubt"
+    return "doubt" if case.a.is_k_major and case.b.is_k_major else "run_doubt"  # such short runs' times vary most
+
+
 def _estimate(case: Product, target: KernelTarget, tile: tuple[int, int, int], per_unit: int, warps: int) -> float:
     table, (height, width, stages) = figures_of("direct"), tile
     waves, turns = ceil_div(per_unit, _RESIDENT_WARPS // warps), ceil_div(case.k, _DEPTH * stages * warps)
@@ -38,10 +45,8 @@ def _estimate(case: Product, target: KernelTarget, tile: tuple[int, int, int], p
     block = table["block_ns"] + ceil_div(case.k, _DEPTH) * loading + warps * height * width * table["sum_ns"]
     moving = (case.m + case.n) * case.k * table["memory_ns"] + case.m * case.n * table["result_ns"]
     busy = waves * waiting + per_unit * block + case.batch * moving / target.info.compute_units
-    # A wide layer of more rows than one tile's gains nothing on average, and its model would compile another kernel.
-    doubt = table["layer_doubt" if case.m > 8 and min(case.n, case.k) > 1024 else "doubt"]
     own = table["start_ns"] + warps * table["part_ns"] + busy
-    return float(own * doubt + table["timer_ns"] + repacking_ns(table, case, target))
+    return float(own * table[_doubt_for(case)] + table["timer_ns"] + repacking_ns(table, case, target))
 
 
 def candidates(case: Product, target: KernelTarget) -> Iterator[Candidate]:
