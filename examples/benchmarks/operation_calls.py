@@ -118,6 +118,7 @@ def main():
     torch.set_grad_enabled(False)
     for what, sets in {
         "spoc.torch.matmul": square,
+        "  at 1024³, which needs tensor maps": sets_of((1024, 1024), (1024, 1024)),
         "  in float32": sets_of((64, 64), (64, 64), dtype=torch.float32),
         "  with weight.T": [(a, b.T) for a, b in square],
         "  with k split": sets_of((16, 4096), (4096, 256)),
