@@ -131,7 +131,8 @@ def check_configuration(device, case, target, params, place=Guarded):
     plan = load_plan(device, builder_for(case, target, params).plan, options.default_cache_dir())
     plan([out.view, *(place(device, x).view if isinstance(x, np.ndarray) else x for x in inputs)])
     assert np.isfinite(expected.astype(np.float32)).all()
-    assert find_difference(out.numpy(), expected, tolerance) is None, (case, params)
+    difference = find_difference(out.numpy(), expected, tolerance)
+    assert difference is None, (difference, case, params)
 
 
 def check_random_configuration(device, target, operation, seed, dtype=None, scale=1):

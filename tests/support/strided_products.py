@@ -52,4 +52,5 @@ def check_strided_configuration(device, target, operation, seed, dtype=None, sca
     load_plan(device, builder_for(strided, target, params).plan, options.default_cache_dir())(
         [out.view, *operands, *rest]
     )
-    assert find_difference(out.numpy(), expected, tolerance) is None, (strided, params)
+    difference = find_difference(out.numpy(), expected, tolerance)
+    assert difference is None, (difference, strided, params)
