@@ -118,24 +118,21 @@ def test_decoding_merges_few_splits_itself(cuda, length, launches):
     [(7, 38, 2205, "end", 2), (1, 700, 2500, "end", 2), (5, 3, 9000, False, 2), (3, 50, 50, True, 1)],
     ids=["rows left over", "splits that a tile does not see", "many splits", "a short prompt"],
 )
-def test_hoppers_kernel_packs_heads_and_splits_keys(cuda, sharing, length, keys, causal, launches):
-    if spoc.Feature.WARPGROUP_MMA not in cuda.info.features:
-        pytest.skip("needs Hopper")
+def test_hoppers_kernel_packs_heads_and_splits_keys(hopper, sharing, length, keys, causal, launches):
     sizes = {"batch": 1, "heads": 2 * sharing, "key_heads": 2, "length": length, "keys": keys, "width": 128}
     case, rng = Attention(dtype="bfloat16", causal=causal, **sizes), random.Random(keys)
     case = attrs.evolve(case, strides=tuple(random_strides(rng, shape) for shape in case.shapes))
     params = {"KERNEL": "hopper", "TILE_Q": 128, "TILE_K": 128, "STAGES": 2, "TURNS": 1, "QUERY_STAGES": 2}
-    assert len(check_among_nans(cuda, case, params).launches) == launches
+    assert len(check_among_nans(hopper, case, params).launches) == launches
 
 
 @pytest.mark.parametrize(("batch", "length", "keys"), [(1, 136, 8000), (3, 38, 12_000), (2, 15, 30_000)])
-def test_a_few_dozen_queries_on_a_long_cache_fill_an_h100(nvrtc, batch, length, keys):
-    target = KernelTarget(target_for("sm_90a")[1])
+def test_a_few_dozen_queries_on_a_long_cache_fill_an_h100(h100, batch, length, keys):
     sizes = {"batch": batch, "heads": 28, "key_heads": 4, "length": length, "keys": keys, "width": 128}
     case = Attention(dtype="bfloat16", causal="end", **sizes)
-    params = default_params(case, target)
+    params = default_params(case, h100)
     assert params["KERNEL"] == "hopper"
-    assert builder_for(case, target, params).main.grid >= 96
+    assert builder_for(case, h100, params).main.grid >= 96
 
 
 @pytest.mark.parametrize(
@@ -264,12 +261,12 @@ def test_turing_uses_its_tensor_cores_for_float16(nvrtc, length, kernel):
     assert (params["KERNEL"], "mma.sync" in binary.assembly) == (kernel, True)
 
 
-def test_a_model_needs_four_kernels_for_all_lengths(nvrtc):
-    target, kernels = KernelTarget(target_for("sm_90a")[1]), set()
+def test_a_model_needs_four_kernels_for_all_lengths(h100):
+    kernels = set()
     for size in [*range(1, 70), *range(70, 9000, 61)]:
         for length, causal in [(size, True), (1, False)]:
             sizes = {"batch": 1, "heads": 16, "key_heads": 4, "length": length, "keys": size, "width": 128}
             case = Attention(dtype="bfloat16", causal=causal, **sizes)
-            plan = builder_for(case, target, default_params(case, target)).plan
+            plan = builder_for(case, h100, default_params(case, h100)).plan
             kernels |= {(step.source.text, *step.defines.items()) for step in plan.launches}
     assert len(kernels) <= 4

@@ -31,11 +31,11 @@ def test_long_rows_are_read_once_where_there_are_clusters(nvrtc, operation):
 
 @each_operation
 @pytest.mark.parametrize("width", [50257, 131072])
-def test_two_kernels_serve_every_number_of_rows(nvrtc, operation, width):
-    target, kernels = KernelTarget(target_for("sm_90a")[1]), set()
+def test_two_kernels_serve_every_number_of_rows(h100, operation, width):
+    kernels = set()
     for rows in (1, 2, 3, 5, 8, 9, 17, 64, 65, 300, 513, 2048):
-        case = case_for(target.info, operation, (rows, width), "bfloat16")
-        kernels.update(builder_for(case, target, default_params(case, target)).plan.texts(target.info.language))
+        case = case_for(h100.info, operation, (rows, width), "bfloat16")
+        kernels.update(builder_for(case, h100, default_params(case, h100)).plan.texts(h100.info.language))
     assert len(kernels) <= 2
 
 

@@ -47,14 +47,9 @@ def default_plan(case, target):
     return builder_for(case, target, default_params(case.as_tuned(), target)).plan
 
 
-@pytest.fixture
-def hopper(nvrtc):
-    return KernelTarget(target_for("sm_90a")[1])
-
-
 @pytest.mark.parametrize("most_threads", [32, 128, 1024])
-def test_every_shape_has_a_default_that_fits_the_device(hopper, most_threads):
-    target = KernelTarget(attrs.evolve(hopper.info, max_threads_per_block=most_threads))
+def test_every_shape_has_a_default_that_fits_the_device(h100, most_threads):
+    target = KernelTarget(attrs.evolve(h100.info, max_threads_per_block=most_threads))
     for rows, columns, dtype in itertools.product((1, 11, 17, 70001), (1, 11, 16, 70001), ("bfloat16", "float64")):
         for case in (
             Transpose(batch=3000, rows=rows, columns=columns, dtype=dtype),
@@ -65,17 +60,17 @@ def test_every_shape_has_a_default_that_fits_the_device(hopper, most_threads):
 
 
 @pytest.mark.parametrize(("outer", "length", "inner"), [(1, 32768, 1101), (1, 10**7, 1), (7, 500_001, 1)])
-def test_a_long_sum_is_shared_out_within_one_launch(hopper, outer, length, inner):
-    plan = default_plan(Reduction(outer=outer, length=length, inner=inner, dtype="bfloat16"), hopper)
+def test_a_long_sum_is_shared_out_within_one_launch(h100, outer, length, inner):
+    plan = default_plan(Reduction(outer=outer, length=length, inner=inner, dtype="bfloat16"), h100)
     (step,) = plan.launches
-    assert step.grid >= hopper.info.compute_units
-    assert plan.compile(target_for("sm_90a")[0], hopper.info.language, None)[0].log == ""
+    assert step.grid >= h100.info.compute_units
+    assert plan.compile(target_for("sm_90a")[0], h100.info.language, None)[0].log == ""
 
 
-def test_an_expression_has_one_kernel_for_any_number_of_odd_rows(hopper):
+def test_an_expression_has_one_kernel_for_any_number_of_odd_rows(h100):
     def texts(rows):
         axes = (1101, 1, 1, 1), (rows, 1101, 1101, 0)
         case = Elementwise(code=to_c("x * w", ("x", "w")), count=rows * 1101, axes=axes, dtype="bfloat16")
-        return tuple(default_plan(case, hopper).texts(hopper.info.language))
+        return tuple(default_plan(case, h100).texts(h100.info.language))
 
     assert len(set(map(texts, (2, 7, 300, 32768)))) == 1

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import spoc
-from spoc.protocol import Feature
 
 pytestmark = pytest.mark.untimed
 
@@ -18,12 +17,10 @@ ONE = "__kernel void one(__global int* y) { y[get_global_id(0)] = 1; }"
 
 
 @pytest.mark.parametrize("sizes", [None, {"n": (999, 1001)}])
-def test_candidates_and_the_winner_run_in_their_clusters(cuda, new_tuner, sizes):
-    if Feature.WARPGROUP_MMA not in cuda.info.features:
-        pytest.skip("needs Hopper")
-    options = {"expected": lambda y, n: {0: np.full(n, 7, np.int32)}, "sizes": sizes, "tuner": new_tuner(cuda)}
+def test_candidates_and_the_winner_run_in_their_clusters(hopper, new_tuner, sizes):
+    options = {"expected": lambda y, n: {0: np.full(n, 7, np.int32)}, "sizes": sizes, "tuner": new_tuner(hopper)}
     ranks = spoc.autotune(RANKS, "ranks", {"CLUSTER": [2, 4]}, 8, 64, cluster="CLUSTER", **options)
-    ranks(y := spoc.to_device(cuda, np.ones(1000, np.int32)), 1000)
+    ranks(y := spoc.to_device(hopper, np.ones(1000, np.int32)), 1000)
     assert set(y.tolist()) == {7}
 
 
